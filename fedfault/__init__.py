@@ -1,0 +1,51 @@
+"""Federated machine-fault diagnosis on Flower. docs/python.md describes this interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fedfault.errors import InputError, RunError
+from fedfault.version import __version__
+
+if TYPE_CHECKING:
+    from fedfault.api.demonstration import demo
+    from fedfault.api.diagnosing import evaluate, load, predict
+    from fedfault.api.inspection import inspect
+    from fedfault.api.listing import manifest
+    from fedfault.api.reporting import report
+    from fedfault.api.training import train
+
+__all__ = [
+    "InputError",
+    "RunError",
+    "__version__",
+    "demo",
+    "evaluate",
+    "inspect",
+    "load",
+    "manifest",
+    "predict",
+    "report",
+    "train",
+]
+
+# Imported on first use, so that the command and every site's process start quickly.
+_MODULES = {
+    "demo": "demonstration",
+    "evaluate": "diagnosing",
+    "inspect": "inspection",
+    "load": "diagnosing",
+    "manifest": "listing",
+    "predict": "diagnosing",
+    "report": "reporting",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'fedfault' has no attribute '{name}'")
+    return getattr(import_module(f"fedfault.api.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The functions behind the commands, exported as `fedfault.train` and so on."""

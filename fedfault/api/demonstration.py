@@ -1,0 +1,40 @@
+"""`demo`."""
+
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from fedfault import progress
+from fedfault.api.training import train
+from fedfault.diagnosis.evaluation import Evaluation
+from fedfault.diagnosis.run import Run
+from fedfault.errors import InputError, suggest
+from fedfault.signals.synthetic import MACHINES
+from fedfault.signals.synthetic.plants import Manifests, write_plants
+from fedfault.storage import StrPath
+
+
+@dataclass(frozen=True)
+class Demo:
+    manifests: Manifests
+    run: Run
+    evaluation: Evaluation  # on the later recordings, which no site trained on
+
+
+def demo(out: StrPath | None = None, *, machine: str = "bearing", seed: int = 0) -> Demo:
+    """Make synthetic plants, federate them, and diagnose their later recordings."""
+    if machine not in MACHINES:
+        raise InputError(f"There is no machine '{machine}'. {suggest(machine, MACHINES)}")
+    folder = _unused_name() if out is None else Path(out)
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder}: already exists. Choose a new or empty folder as --out.")
+    with progress.shown():
+        manifests = write_plants(folder / "synthetic", MACHINES[machine], seed=seed)
+        settings = {**MACHINES[machine].settings, "title": f"Demo: a synthetic {machine}"}
+        run = train(manifests.history, folder / "run", settings=settings, seed=seed)
+        return Demo(manifests, run, run.evaluate(manifests.later))
+
+
+def _unused_name() -> Path:
+    names = (Path(f"fedfault-demo-{number}".removesuffix("-1")) for number in count(1))
+    return next(name for name in names if not name.exists())

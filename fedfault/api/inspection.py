@@ -1,0 +1,99 @@
+"""`inspect`: how a recording or a manifest is read."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedfault import progress
+from fedfault.codec import Payload
+from fedfault.signals.channels import comparable
+from fedfault.signals.clips import Span, by_file
+from fedfault.signals.manifest import Row, by_site, is_manifest, read_manifest
+from fedfault.signals.readers import open_recording
+from fedfault.signals.recording import Recording
+from fedfault.storage import StrPath
+
+
+class ChannelSummary(Payload):
+    name: str
+    unit: str | None
+    mean: float
+    std: float
+
+
+class RecordingSummary(Payload):
+    samples: int
+    sample_rate: float | None
+    rate_doubt: str | None
+    rpm: float | None
+    channels: list[ChannelSummary]
+
+
+class SiteSummary(Payload):
+    name: str
+    rows: int
+    seconds: float
+    labels: dict[str, int]
+    sample_rates: list[float]
+    channels: list[list[str]]  # each set of channels that occurs
+
+
+class ManifestSummary(Payload):
+    rows: int
+    sites: list[SiteSummary]
+
+
+def inspect(file: StrPath, *, channels: Sequence[str] = ()) -> RecordingSummary | ManifestSummary:
+    """Read a recording, or every recording of a manifest, and say what was found."""
+    path = Path(file)
+    if not is_manifest(path):
+        with open_recording(path, channels) as recording:
+            return _summarise_recording(recording)
+    rows = read_manifest(path)
+    with progress.shown():
+        sites = progress.track(by_site(rows).items(), "Reading the sites' recordings")
+        summaries = [_summarise_site(name, site_rows, channels) for name, site_rows in sites]
+    return ManifestSummary(rows=len(rows), sites=summaries)
+
+
+def _summarise_recording(recording: Recording) -> RecordingSummary:
+    header = recording.header
+    everything = list(range(len(header.channels)))
+    origin = recording.read(0, 1, everything)  # sums about it do not cancel under a large offset
+    total, squares = np.zeros((2, len(everything)))
+    for block in recording.blocks(0, header.samples, everything):
+        total += (block - origin).sum(1)
+        squares += ((block - origin) ** 2).sum(1)
+    shift = total / header.samples
+    deviations = np.sqrt(np.maximum(squares / header.samples - shift**2, 0))
+    return RecordingSummary(
+        samples=header.samples,
+        sample_rate=header.sample_rate,
+        rate_doubt=header.rate_doubt,
+        rpm=header.rpm,
+        channels=[
+            ChannelSummary(name=channel.name, unit=channel.unit, mean=mean, std=std)
+            for channel, mean, std in zip(
+                header.channels, origin[:, 0] + shift, deviations, strict=True
+            )
+        ],
+    )
+
+
+def _summarise_site(name: str, rows: Sequence[Row], patterns: Sequence[str]) -> SiteSummary:
+    spans, layouts = [], set()
+    for (file, chosen), numbers in progress.track(by_file(rows, patterns).items(), "  files"):
+        with open_recording(file, chosen) as recording:
+            _summarise_recording(recording)  # reads every sample, so that damage shows
+            spans += [Span.of(rows[number], recording.header) for number in numbers]
+            layouts.add(tuple(each.name for each in comparable(recording.header.channels, ())))
+    return SiteSummary(
+        name=name,
+        rows=len(rows),
+        seconds=sum(span.seconds for span in spans),
+        labels=dict(sorted(Counter(row.label for row in rows if row.label).items())),
+        sample_rates=sorted({span.sample_rate for span in spans}),
+        channels=[list(layout) for layout in sorted(layouts)],
+    )

@@ -1,0 +1,174 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import logging
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import fedfault
+from fedfault.errors import InputError, RunError, describe, printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+SampleRate = Annotated[float | None, Option(min=0, help="In Hz, where no manifest gives it.")]
+Rpm = Annotated[float | None, Option(min=0, help="Shaft speed, where no manifest gives it.")]
+Channels = Annotated[
+    list[str] | None, Option(metavar="PATTERN", help="Read only these, such as '*DE*'. Repeatable.")
+]
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fedfault {fedfault.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Federated machine-fault diagnosis: plants share a model, never their recordings."""
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, Option(help="A new folder.", show_default="fedfault-demo")] = None,
+    machine: Annotated[str, Option(help="bearing, gearbox, motor or discharge.")] = "bearing",
+    seed: Annotated[int, Option(min=0)] = 0,
+) -> None:
+    """Make synthetic plants, federate them, diagnose new recordings and write the report."""
+    from fedfault.cli import tables
+
+    tables.show_demo(fedfault.demo(out, machine=machine, seed=seed))
+
+
+@app.command()
+def manifest(
+    folder: Annotated[Path, Argument(help="The folder that holds the recordings.")],
+    pattern: Annotated[str, Option(help="Such as '{site}/{label}_{rpm}rpm*.csv'.")],
+    out: Annotated[Path | None, Option(show_default="FOLDER/manifest.csv")] = None,
+    sample_rate: Annotated[float | None, Option(min=0, help="In Hz, for every row.")] = None,
+    site: Annotated[str | None, Option(help="The site of every row.")] = None,
+) -> None:
+    """Write a manifest from file names, and print its path."""
+    print(fedfault.manifest(folder, pattern, out=out, sample_rate=sample_rate, site=site))
+
+
+@app.command()
+def inspect(
+    file: Annotated[Path, Argument(help="A recording or a manifest.")],
+    as_json: AsJson = False,
+    channels: Channels = None,
+) -> None:
+    """Show how a recording or a manifest is read."""
+    from fedfault.cli import tables
+
+    summary = fedfault.inspect(file, channels=channels or ())
+    if as_json:
+        print(summary.model_dump_json(indent=2))
+    else:
+        tables.show_summary(summary)
+
+
+@app.command()
+def train(
+    manifest: Annotated[Path, Argument(help="A table with path, label and site columns.")],
+    out: Annotated[Path, Option(metavar="RUN", help="A new folder for the run.")],
+    strategy: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="A recipe, such as exact or fedavg.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key. Repeatable.")
+    ] = None,
+    seed: Annotated[int | None, Option(min=0, show_default="0")] = None,
+    engine: Annotated[str, Option(metavar="local|ray", help="In-process, or on Ray.")] = "local",
+    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+) -> None:
+    """Federate the manifest's sites on this machine."""
+    from fedfault.cli import tables
+
+    run = fedfault.train(
+        manifest,
+        out,
+        strategy=strategy,
+        settings=settings or (),
+        seed=seed,
+        engine=engine,
+        resume=resume,
+    )
+    tables.show_run(run)
+
+
+@app.command()
+def predict(
+    run: RunFolder,
+    files: Annotated[list[Path], Argument(metavar="FILE...|MANIFEST", help="What to diagnose.")],
+    output: Annotated[Format, Option("--format")] = Format.table,
+    sample_rate: SampleRate = None,
+    rpm: Rpm = None,
+    channels: Channels = None,
+) -> None:
+    """Diagnose recordings: one verdict per file or manifest row."""
+    from fedfault.cli import tables
+
+    verdicts = fedfault.predict(
+        run, files, sample_rate=sample_rate, rpm=rpm, channels=channels or ()
+    )
+    tables.show_verdicts(verdicts, output)
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    manifest: Annotated[Path, Argument(help="A table with path and label columns.")],
+    as_json: AsJson = False,
+    sample_rate: SampleRate = None,
+    rpm: Rpm = None,
+) -> None:
+    """Score a run on labelled recordings."""
+    from fedfault.cli import tables
+
+    evaluation = fedfault.evaluate(run, manifest, sample_rate=sample_rate, rpm=rpm)
+    if as_json:
+        print(evaluation.model_dump_json(indent=2))
+    else:
+        tables.show_evaluation(evaluation)
+
+
+@app.command()
+def report(run: RunFolder) -> None:
+    """Draw report.html from a run folder, and print its path."""
+    print(fedfault.report(run))
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # sys.stderr is looked up each time, as progress bars put their own in its place.
+        print(printable(self.format(record)), file=sys.stderr)
+
+
+def main() -> None:
+    logging.getLogger("fedfault").addHandler(_Notices())
+    logging.getLogger("fedfault").setLevel(logging.INFO)
+    # Leave through the `finally` blocks that stop Flower's processes.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        app()
+    except (InputError, OSError, RunError) as error:
+        print(f"Error: {printable(describe(error))}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, RunError) else 2)

@@ -1,0 +1,150 @@
+"""Results as the terminal shows them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fedfault.api.inspection import ManifestSummary, RecordingSummary
+from fedfault.diagnosis.evaluation import Evaluation
+from fedfault.diagnosis.metrics import SiteMetrics
+from fedfault.diagnosis.model import Verdict
+from fedfault.diagnosis.run import Run
+from fedfault.errors import printable
+from fedfault.reports import findings
+from fedfault.reports.findings import figure
+from fedfault.spreadsheet import to_csv
+
+if TYPE_CHECKING:
+    from fedfault.api.demonstration import Demo
+
+_GAINS_SHOWN = 4  # the report has them all
+
+
+def say(text: str = "", style: str = "") -> None:
+    Console().print(Text(printable(text), style), soft_wrap=True)
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        table.add_column(Text(printable(heading)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = Console()
+    if not console.is_terminal:  # in a pipe or a log, a row stays on one line
+        console.width = 10_000
+    console.print(table)
+
+
+def show_run(run: Run) -> None:
+    metrics = run.metrics
+    say(findings.headline(metrics), "bold")
+    say()
+    show_table(
+        ["Site", "Alone", "Federated", "Verdict", "Faults gained (F1)"],
+        [
+            (site.name, figure(site.alone), figure(site.federated), site.outcome, _gains(site))
+            for site in metrics.sites
+        ],
+    )
+    say()
+    for note in findings.basis_notes(metrics):
+        say(note, "dim")
+    for note in findings.cautions(metrics):
+        say(note, "yellow")
+    say(f"Report: {run.path / 'report.html'}")
+
+
+def _gains(site: SiteMetrics) -> str:
+    ranked = sorted(site.gained.items(), key=lambda item: -1 if item[1] is None else item[1])[::-1]
+    shown = [findings.gain(label, f1) for label, f1 in ranked[:_GAINS_SHOWN]]
+    rest = f" and {len(ranked) - len(shown)} more" if len(ranked) > len(shown) else ""
+    return ", ".join(shown) + rest or "none"
+
+
+def show_demo(demo: "Demo") -> None:
+    say("All recordings in this demo are synthetic.", "bold")
+    show_run(demo.run)
+    say()
+    say(
+        f"Diagnosed {demo.evaluation.clips} new synthetic recordings, with every fault at every "
+        f"plant: {demo.evaluation.accuracy:.0%} right, macro-F1 {demo.evaluation.macro_f1:.2f}."
+    )
+    say(f"For each verdict, run: fedfault predict {demo.run.path} {demo.manifests.later}")
+
+
+def show_verdicts(verdicts: Sequence[Verdict], output: str) -> None:
+    columns = ["path", "label", "confidence", "review", "reason"]
+    if output == "json":
+        print(json.dumps([verdict.model_dump() for verdict in verdicts], indent=2))
+        return
+    digits, words = (4, ("false", "true")) if output == "csv" else (2, ("", "yes"))
+    rows = [
+        (each.path, each.label, f"{each.confidence:.{digits}f}", words[each.review], each.reason)
+        for each in verdicts
+    ]
+    if output == "csv":
+        print(to_csv([columns, *rows]), end="")
+    else:
+        show_table([column.capitalize() for column in columns], rows)
+
+
+def show_evaluation(result: Evaluation) -> None:
+    say(
+        f"{result.clips} clips: accuracy {result.accuracy:.3f}, macro-F1 {result.macro_f1:.3f}, "
+        f"weighted F1 {result.weighted_f1:.3f}, calibration error {result.calibration_error:.3f}, "
+        f"{result.review_share:.0%} marked for review.",
+        "bold",
+    )
+    if result.unknown_labels:
+        say(f"Unknown to the model, so counted as wrong: {', '.join(result.unknown_labels)}.")
+    say()
+    show_table(
+        ["Class", "Clips", "Precision", "Recall", "F1"],
+        [
+            (label, score.support, *map(figure, (score.precision, score.recall, score.f1)))
+            for label, score in result.per_class.items()
+        ],
+    )
+    if result.per_site:
+        say()
+        show_table(
+            ["Site", "Accuracy", "Macro-F1", "Weighted F1"],
+            [
+                (site, *map(figure, (score.accuracy, score.macro_f1, score.weighted_f1)))
+                for site, score in result.per_site.items()
+            ],
+        )
+
+
+def show_summary(summary: RecordingSummary | ManifestSummary) -> None:
+    if isinstance(summary, ManifestSummary):
+        show_table(
+            ["Site", "Rows", "Seconds", "Hz", "Channels", "Labels (rows)"],
+            [
+                (
+                    site.name or "-",
+                    site.rows,
+                    f"{site.seconds:.1f}",
+                    ", ".join(f"{rate:g}" for rate in site.sample_rates),
+                    " | ".join(", ".join(layout) for layout in site.channels),
+                    ", ".join(f"{label} ({rows})" for label, rows in site.labels.items()),
+                )
+                for site in summary.sites
+            ],
+        )
+        return
+    if rate := summary.sample_rate:
+        timing = f"at {rate:g} Hz ({summary.samples / rate:.4g} s)"
+    else:
+        timing = f"at an unknown rate, as {summary.rate_doubt or 'the file states none'}"
+    say(f"{summary.samples} samples {timing}{f', {summary.rpm:g} rpm' if summary.rpm else ''}")
+    show_table(
+        ["Channel", "Unit", "Mean", "Std"],
+        [(c.name, c.unit or "", f"{c.mean:.6g}", f"{c.std:.6g}") for c in summary.channels],
+    )

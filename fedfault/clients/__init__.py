@@ -1,0 +1,1 @@
+"""The ClientApp: what runs at a site."""

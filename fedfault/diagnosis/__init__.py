@@ -1,0 +1,1 @@
+"""The trained model and the run folder that holds it."""

@@ -1,0 +1,56 @@
+"""What metrics.json holds. Its scores count windows; docs/validation.md explains them."""
+
+from typing import Literal
+
+from fedfault.codec import Payload
+from fedfault.diagnosis.scores import Scores
+from fedfault.signals.splits import SplitKind
+
+# Where a score comes from: sites that the model never saw, or windows kept out of its training.
+Basis = Literal["unseen_site", "held_out"]
+Outcome = Literal["helps", "mixed", "hurts", "no clear change", "not validated"]
+RELIABLE_F1 = 0.5  # from here on a gained fault counts as one that the site can now find
+
+
+class Traffic(Payload):
+    sent: int = 0
+    received: int = 0
+
+
+class RoundMetrics(Payload):
+    round: int
+    loss: float | None = None
+    macro_f1: float | None = None  # of the model that this round gave, on held-out windows
+
+
+class SiteMetrics(Payload):
+    name: str
+    outcome: Outcome
+    basis: Basis  # of `alone` and `federated`
+    alone: float | None  # macro-F1 over the classes that the site holds
+    federated: float | None
+    own_recordings: float | None  # the site's share of the run's validation
+    gained: dict[str, float | None]  # F1 of each fault that it lacks; None if not validated
+    windows: dict[str, int]
+    splits: dict[str, SplitKind]
+    scarce: list[str]  # classes with too few windows to leave a deployed site
+    withheld: bool  # whether they were in fact kept back
+    traffic: Traffic
+
+
+class Validation(Scores):
+    basis: Basis
+    confusion: list[list[int]]
+    reliability: list[tuple[int, int]]  # wrong and right windows per tenth of confidence
+
+
+class Metrics(Payload):
+    strategy: str
+    model: str
+    classes: list[str]
+    healthy: str | None
+    not_validated: list[str]
+    validation: Validation | None
+    sites: list[SiteMetrics]
+    rounds: list[RoundMetrics]
+    exchanges: int

@@ -1,0 +1,85 @@
+"""A trained model with its preprocessing: all that a diagnosis needs."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from fedfault import progress
+from fedfault.codec import Payload
+from fedfault.diagnosis.tally import probabilities
+from fedfault.models.discriminant import Discriminant
+from fedfault.models.neural import Network
+from fedfault.signals.cache import feature_blocks
+from fedfault.signals.clips import Clip, by_file
+from fedfault.signals.levels import LevelRange, clipped_channel
+from fedfault.signals.manifest import Row
+from fedfault.signals.plan import Plan
+from fedfault.signals.readers import open_recording
+from fedfault.signals.recording import Recording
+from fedfault.signals.scaling import Scaler
+
+Classifier = Discriminant | Network
+
+
+class Verdict(Payload):
+    path: str
+    label: str  # always the likeliest class
+    confidence: float
+    review: bool
+    reason: str  # why it needs review, else empty
+    probabilities: dict[str, float]
+
+
+class Model(Payload):
+    classes: list[str]
+    plan: Plan
+    scaler: Scaler
+    classifier: Annotated[Classifier, Field(discriminator="kind")]
+    temperature: float
+    review_below: float
+    levels: LevelRange
+    distance_limit: float | None
+
+    def diagnose(self, rows: Sequence[Row]) -> list[Verdict]:
+        verdicts: dict[int, Verdict] = {}
+        files = by_file(rows, self.plan.channels).items()
+        for (file, patterns), numbers in progress.track(files, "Diagnosing"):
+            with open_recording(file, patterns) as recording:
+                verdicts |= {number: self._verdict(rows[number], recording) for number in numbers}
+        return [verdicts[number] for number in range(len(rows))]
+
+    def _verdict(self, row: Row, recording: Recording) -> Verdict:
+        clip = Clip.of(row, recording.header, self.plan)
+        scores, levels, distances = [], [], []
+        for features, block_levels in feature_blocks(clip, recording):
+            scaled = self.scaler(features)
+            scores.append(self.classifier.scores(scaled))
+            levels.append(block_levels)
+            if isinstance(self.classifier, Discriminant):
+                distances.append(self.classifier.distances(scaled))
+        chances = probabilities(np.concatenate(scores).mean(0), self.temperature)
+
+        names = [recording.header.channels[position].name for position in clip.positions]
+        samples = recording.blocks(clip.span.start, clip.span.stop, clip.positions)
+        if clip.span.rpm == 0:
+            reason = "stopped machine: its speed is given as 0"
+        elif doubt := self.levels.doubt(np.concatenate(levels), names):
+            reason = doubt
+        elif (clipped := clipped_channel(samples)) is not None:
+            reason = f"clipped: {names[clipped]} reaches the end of its range"
+        elif self.distance_limit and np.median(np.concatenate(distances)) > self.distance_limit:
+            reason = "unfamiliar: unlike every class in training"
+        elif chances.max() < self.review_below:
+            reason = f"unsure: it may also be {self.classes[chances.argsort()[-2]]}"
+        else:
+            reason = ""
+        return Verdict(
+            path=row.path,
+            label=self.classes[chances.argmax()],
+            confidence=chances.max(),
+            review=bool(reason),
+            reason=reason,
+            probabilities=dict(zip(self.classes, chances.tolist(), strict=True)),
+        )

@@ -1,0 +1,74 @@
+"""A finished run, as users hold it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import inf
+from os import PathLike
+from pathlib import Path
+
+from fedfault import progress
+from fedfault.diagnosis.evaluation import Evaluation, evaluate
+from fedfault.diagnosis.metrics import Metrics
+from fedfault.diagnosis.model import Verdict
+from fedfault.diagnosis.run_folder import RunFolder
+from fedfault.errors import InputError
+from fedfault.signals.manifest import Row, is_manifest, read_manifest
+from fedfault.storage import StrPath
+
+
+class Run:
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(path)
+        self.folder = RunFolder(self.path)
+        self.folder.require_complete()
+        self.model = self.folder.model()
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        return self.folder.metrics()
+
+    def predict(
+        self,
+        sources: StrPath | Sequence[StrPath],
+        *,
+        sample_rate: float | None = None,
+        rpm: float | None = None,
+        channels: Sequence[str] = (),
+    ) -> list[Verdict]:
+        """One verdict per recording or manifest row, in order.
+
+        The keywords stand in for a manifest's empty cells, and so override what a file states.
+        """
+        rows: list[Row] = []
+        for path in map(Path, [sources] if isinstance(sources, str | PathLike) else sources):
+            rows += read_manifest(path) if is_manifest(path) else [Row.of_file(path)]
+        return self._diagnose(rows, sample_rate, rpm, channels)
+
+    def evaluate(
+        self, manifest: StrPath, *, sample_rate: float | None = None, rpm: float | None = None
+    ) -> Evaluation:
+        """Score the manifest's rows; only those whose split is `test`, if it has any."""
+        rows = read_manifest(Path(manifest), required=["label"])
+        if tests := [row for row in rows if row.split == "test"]:
+            logging.getLogger(__name__).info("Scoring the %d rows whose split is test.", len(tests))
+            rows = tests
+        return evaluate(rows, self._diagnose(rows, sample_rate, rpm, ()), self.model.classes)
+
+    def _diagnose(
+        self, rows: list[Row], sample_rate: float | None, rpm: float | None, channels: Sequence[str]
+    ) -> list[Verdict]:
+        if not (sample_rate is None or 0 < sample_rate < inf) or not 0 <= (rpm or 0) < inf:
+            raise InputError("The sample rate must be above 0, and the rpm 0 or more.")
+        filled = [
+            replace(
+                row,
+                sample_rate=row.sample_rate or sample_rate,
+                rpm=rpm if row.rpm is None else row.rpm,
+                channels=row.channels or tuple(channels),
+            )
+            for row in rows
+        ]
+        with progress.shown():
+            return self.model.diagnose(filled)

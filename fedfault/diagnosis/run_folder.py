@@ -1,0 +1,138 @@
+"""The run folder: its files, its format's version, and who may write to it."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from fedfault.codec import Payload
+from fedfault.diagnosis.metrics import Metrics
+from fedfault.diagnosis.model import Model
+from fedfault.errors import InputError
+from fedfault.storage import PARTIAL_SUFFIX, write_atomically
+
+RUN_FORMAT = 1  # covers every file in the folder
+_LOCK = ".lock"
+
+T = TypeVar("T")
+
+
+class RunRecord(Payload):
+    """run.json. It is written first, and its status changes last."""
+
+    format: int = RUN_FORMAT
+    status: Literal["training", "complete"] = "training"
+    created: str
+    seed: int
+    recipe: dict[str, Any]  # as asked for; recipe.toml adds what the sites agreed
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def is_run(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def require_unused(self) -> None:
+        if self.is_run():
+            raise InputError(
+                f"{self.path}: already holds a run. Choose another --out, or continue it with "
+                "--resume."
+            )
+        if self.path.exists() and not (self.path.is_dir() and all(map(_is_scrap, self._files()))):
+            raise InputError(f"{self.path}: already exists. Choose a new or empty folder as --out.")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the folder's only writer. If nothing comes of it, no new folder stays behind."""
+        from filelock import FileLock, Timeout  # readers need not wait for this import
+
+        existed = self.path.exists()
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"{self.path}: another run is writing here. Wait for it, or choose another --out."
+            ) from None
+        try:
+            for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+            (self.path / _LOCK).unlink(missing_ok=True)
+            if not existed and not self._files():
+                self.path.rmdir()
+
+    def record(self) -> RunRecord:
+        if not self.is_run():
+            raise InputError(
+                f"{self.path}: not a run folder, as it has no run.json. "
+                "Give the folder that `fedfault train --out` wrote."
+            )
+        return self._read("run.json", self._parse_record)
+
+    def require_complete(self) -> None:
+        if self.record().status != "complete":
+            raise InputError(
+                f"{self.path}: this run has not finished. Finish it with `fedfault train --resume`."
+            )
+
+    def model(self) -> Model:
+        return self._read("model.safetensors", Model.from_bytes)
+
+    def metrics(self) -> Metrics:
+        return self._read("metrics.json", Metrics.model_validate_json)
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.path.glob("checkpoints/round-*.safetensors"))
+
+    def read_checkpoint(self, file: Path, parse: Callable[[bytes], T]) -> T:
+        return self._read(file.relative_to(self.path), parse, "Delete it to resume from before it.")
+
+    def write_checkpoint(self, number: int, checkpoint: Payload) -> None:
+        self.write(f"checkpoints/round-{number:05}.safetensors", checkpoint.to_bytes())
+
+    def write_record(self, record: RunRecord) -> None:
+        self.write("run.json", record.model_dump_json(indent=2))
+
+    def finish(self, model: Model, metrics: Metrics) -> None:
+        self.write("model.safetensors", model.to_bytes())
+        self.write("metrics.json", metrics.model_dump_json(indent=2))
+        self.write_record(self.record().model_copy(update={"status": "complete"}))
+
+    def write(self, name: str, content: bytes | str) -> Path:
+        write_atomically(self.path / name, content)
+        return self.path / name
+
+    def _files(self) -> list[Path]:
+        return list(self.path.iterdir())
+
+    def _parse_record(self, data: bytes) -> RunRecord:
+        stated = json.loads(data)
+        if isinstance(stated, dict) and stated.get("format", RUN_FORMAT) != RUN_FORMAT:
+            raise InputError(
+                f"{self.path}: has format {stated['format']}, and this fedfault reads format "
+                f"{RUN_FORMAT}. Upgrade fedfault."
+            )
+        return RunRecord.model_validate(stated)
+
+    def _read(
+        self, name: str | Path, parse: Callable[[bytes], T], mend: str = "Copy the run again."
+    ) -> T:
+        try:
+            return parse((self.path / name).read_bytes())
+        except (FileNotFoundError, ValueError) as error:
+            raise InputError(f"{self.path / name}: missing or damaged. {mend}") from error
+
+
+def _is_scrap(file: Path) -> bool:
+    """What a run that was killed before its first write leaves behind."""
+    return file.name == _LOCK or (file.name.startswith(".") and file.suffix == PARTIAL_SUFFIX)

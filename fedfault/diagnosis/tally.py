@@ -1,0 +1,64 @@
+"""How a model did on some windows, as counts and sums that add up across sites."""
+
+import numpy as np
+
+from fedfault.codec import Array, Sums
+from fedfault.diagnosis.scores import confusion_of
+
+# From 1 upwards: validation without a single error must not make a model surer than it was.
+TEMPERATURES = np.geomspace(1, 1024, 31)
+CONFIDENCE_BINS = 10
+DISTANCE_EDGES = np.geomspace(0.25, 256, 81)
+_DISTANCE_MARGIN = 1.25
+
+
+def probabilities(scores: Array, temperature: float) -> Array:
+    odds = np.exp((scores - scores.max(-1, keepdims=True)) / temperature)
+    return np.asarray(odds / odds.sum(-1, keepdims=True))
+
+
+def confidence_bins(confidence: Array) -> Array:
+    return np.asarray(np.minimum((confidence * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1))
+
+
+class Tally(Sums):
+    confusion: Array
+    brier: Array  # summed squared error of the probabilities, per temperature
+    reliability: Array  # wrong and right windows per temperature and confidence bin
+    distances: Array  # windows per bin of distance from the training data
+
+    @classmethod
+    def of(cls, scores: Array, labels: Array, distances: Array | None = None) -> "Tally":
+        classes, guess = scores.shape[1], scores.argmax(1)
+        brier, reliability = [], []
+        for temperature in TEMPERATURES:
+            chances = probabilities(scores, temperature)
+            brier.append(((chances - np.eye(classes)[labels]) ** 2).sum())
+            cells = 2 * confidence_bins(chances.max(1)) + (guess == labels)
+            reliability.append(np.bincount(cells, minlength=2 * CONFIDENCE_BINS).reshape(-1, 2))
+        bounded = np.clip([] if distances is None else distances, *DISTANCE_EDGES[[0, -1]])
+        return cls(
+            confusion=confusion_of(labels, guess, classes),
+            brier=np.array(brier),
+            reliability=np.array(reliability),
+            distances=np.histogram(bounded, DISTANCE_EDGES)[0],
+        )
+
+    @classmethod
+    def empty(cls, classes: int) -> "Tally":
+        return cls.of(np.zeros((0, classes)), np.zeros(0, np.int64))
+
+    @property
+    def best(self) -> int:
+        """The position of the best temperature.
+
+        By Brier score, as a few far-off windows would dominate the log loss.
+        """
+        return int(self.brier.argmin())
+
+    def distance_limit(self) -> float | None:
+        """A margin beyond the distance within which 95 % of the windows lay."""
+        if not self.distances.any():
+            return None
+        within = self.distances.cumsum() >= 0.95 * self.distances.sum()
+        return float(_DISTANCE_MARGIN * DISTANCE_EDGES[within.argmax() + 1])

@@ -1,0 +1,1 @@
+"""Classifiers of scaled feature windows. Only `networks` and `training` import torch."""

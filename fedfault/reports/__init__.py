@@ -1,0 +1,1 @@
+"""The report and the words for its findings, drawn from a run folder."""

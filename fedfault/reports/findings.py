@@ -1,0 +1,93 @@
+"""A run's metrics in words, for the report and the terminal alike."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from fedfault.diagnosis.metrics import RELIABLE_F1, Metrics, SiteMetrics
+
+
+def figure(score: float | None) -> str:
+    return "-" if score is None else f"{score:.2f}"
+
+
+def gain(label: str, f1: float | None) -> str:
+    return f"{label} ({'not validated' if f1 is None else figure(f1)})"
+
+
+def headline(metrics: Metrics) -> str:
+    sites = metrics.sites
+    if len(sites) == 1:
+        return "One site trained alone, so there is no federation to judge."
+    outcomes = Counter(site.outcome for site in sites)
+    if outcomes["helps"] == len(sites):
+        return f"Federating helps all {len(sites)} sites."
+    others = {
+        "mixed": "gains faults but loses on known ones at",
+        "hurts": "scores lower at",
+        "no clear change": "changes little at",
+        "not validated": "could not be judged at",
+    }
+    parts = [f"{others[key]} {count}" for key, count in outcomes.items() if key in others]
+    return f"Federating helps {outcomes['helps']} of {len(sites)} sites. It {'; '.join(parts)}."
+
+
+def basis_notes(metrics: Metrics) -> list[str]:
+    """What "alone" and "federated" were measured on."""
+    unseen = [site.name for site in metrics.sites if site.basis == "unseen_site"]
+    held_out = [site.name for site in metrics.sites if site.basis == "held_out"]
+    notes = []
+    if unseen:
+        notes.append(
+            "Alone and federated: macro-F1 on the classes that the site holds, measured at other "
+            "sites, which neither model had seen."
+        )
+    if held_out:
+        notes.append(
+            f"{f'At {_some(held_out)}: ' if unseen else 'Alone and federated: '}macro-F1 on the "
+            "site's own held-out windows. These resemble its training data, so they flatter, the "
+            "site alone most of all. A site with one class has no score alone."
+        )
+    return notes
+
+
+def cautions(metrics: Metrics) -> list[str]:
+    notes = []
+    if metrics.not_validated:
+        notes.append(
+            f"Not validated, as no second site could test them: {_some(metrics.not_validated)}."
+        )
+    if metrics.validation and (weak := _weak_classes(metrics)):
+        notes.append(f"Not reliable, with F1 below {RELIABLE_F1}: {_some(weak)}.")
+    # Splits matter only to scores that rest on held-out windows.
+    resting = [site for site in metrics.sites if site.basis == "held_out"]
+    if in_time := _places(resting, "time"):
+        notes.append(f"Split in time with a gap, for want of a second recording: {_some(in_time)}.")
+    if unsplit := _places(resting, "none"):
+        notes.append(f"Nothing held out of: {_some(unsplit)}.")
+    for withheld, words in (
+        (True, "Withheld"),
+        (False, "Used here, but a deployment would withhold"),
+    ):
+        sites = [site for site in metrics.sites if site.withheld == withheld]
+        if scarce := [f"{label} at {site.name}" for site in sites for label in site.scarce]:
+            notes.append(f"{words}, for too few separate windows: {_some(scarce)}.")
+    return notes
+
+
+def _weak_classes(metrics: Metrics) -> list[str]:
+    scores = metrics.validation.per_class if metrics.validation else {}
+    return [label for label, score in scores.items() if score.f1 < RELIABLE_F1]
+
+
+def _places(sites: Iterable[SiteMetrics], kind: str) -> list[str]:
+    return [
+        f"{label} at {site.name}"
+        for site in sites
+        for label, how in site.splits.items()
+        if how == kind
+    ]
+
+
+def _some(names: list[str], most: int = 4) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,70 @@
+"""Plots as SVG, to go inside a page."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from fedfault.diagnosis.metrics import RoundMetrics, Validation
+
+BLUE, GREY = "#1c5d99", "#8a94a0"
+
+
+class Drawing:
+    def __init__(self, axes: Axes) -> None:
+        self.axes = axes
+        self.svg = ""
+
+
+@contextmanager
+def drawing(x_label: str, y_label: str) -> Iterator[Drawing]:
+    """Axes to draw on; after the block, `svg` holds the picture."""
+    with matplotlib.rc_context():
+        matplotlib.rcParams["svg.fonttype"] = "none"
+        matplotlib.rcParams["svg.hashsalt"] = y_label  # the same picture gives the same text
+        matplotlib.rcParams["text.parse_math"] = False  # a label's $ is a dollar sign
+        figure = Figure(figsize=(4.6, 3.1))
+        axes = figure.add_axes((0.14, 0.16, 0.83, 0.8), xlabel=x_label, ylabel=y_label)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="#e6e9ed")
+        result = Drawing(axes)
+        yield result
+        text = io.StringIO()
+        blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(text, format="svg", metadata=blank)
+        result.svg = text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def learning_curves(rounds: Sequence[RoundMetrics]) -> list[str]:
+    curves = {
+        "Macro-F1 on held-out windows": [each.macro_f1 for each in rounds],
+        "Training loss": [each.loss for each in rounds],
+    }
+    pictures = []
+    for label, values in curves.items():
+        if sum(value is not None for value in values) > 1:
+            with drawing("Round", label) as plot:
+                plot.axes.plot([each.round for each in rounds], np.array(values, float), color=BLUE)
+                plot.axes.set_ylim(0, 1.02 if "F1" in label else None)
+                plot.axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            pictures.append(plot.svg)
+    return pictures
+
+
+def reliability(validation: Validation) -> str:
+    counts = np.array(validation.reliability)
+    windows = counts.sum(1)
+    filled = np.flatnonzero(windows)
+    confidence, right = (filled + 0.5) / len(counts), counts[filled, 1] / windows[filled]
+    with drawing("Stated confidence", "Share of verdicts that were right") as plot:
+        plot.axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
+        plot.axes.plot(confidence, right, color=BLUE, linewidth=1)
+        sizes = 12 + 250 * windows[filled] / windows.sum()
+        plot.axes.scatter(confidence, right, sizes, color=BLUE, zorder=3, clip_on=False)
+        plot.axes.set(xlim=(0, 1), ylim=(0, 1.02))
+    return plot.svg

@@ -1,0 +1,1 @@
+"""The ServerApp: what runs in the cloud."""

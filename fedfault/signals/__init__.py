@@ -1,0 +1,1 @@
+"""From files on disk to scaled feature windows. Nothing here knows of federation."""

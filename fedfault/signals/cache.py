@@ -1,0 +1,107 @@
+"""A site's on-disk cache of file headers and features, keyed by content and settings."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedfault.codec import Array, Payload
+from fedfault.errors import InputError
+from fedfault.signals.clips import Clip
+from fedfault.signals.features import extract
+from fedfault.signals.levels import SILENCE, levels_of
+from fedfault.signals.readers import open_recording, require_file
+from fedfault.signals.recording import Header, Recording
+from fedfault.storage import atomic_file, write_atomically
+
+# Raise this whenever a reader or a feature changes what it gives: old entries are then not found.
+CACHE_FORMAT = 1
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def feature_blocks(clip: Clip, recording: Recording) -> Iterator[tuple[Array, Array]]:
+    """The features and the levels of a clip's windows, a block at a time."""
+    for windows in clip.windows(recording):
+        with np.errstate(all="ignore"):
+            features, levels = extract(windows, clip.plan, clip.span.rpm), levels_of(windows)
+        if not (np.isfinite(features).all() and np.isfinite(levels).all()):
+            raise InputError(
+                f"{recording.path}: its values are too large to be samples. "
+                "Check the file and the manifest's scale."
+            )
+        yield features, levels
+
+
+class Probe(Payload):
+    digest: str
+    header: Header
+
+
+@dataclass(frozen=True)
+class Cache:
+    home: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.home / f"v{CACHE_FORMAT}"
+
+    def create(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds the site's data
+
+    def probe(self, file: Path, patterns: Sequence[str]) -> Probe:
+        """A file's header and content digest; the file is read only if it has changed."""
+        require_file(file)
+        stat = file.stat()
+        identity = (str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        entry = self.folder / "probes" / key_of(*identity, tuple(patterns))
+        with suppress(FileNotFoundError, ValueError):
+            return Probe.from_bytes(entry.read_bytes())
+        with open_recording(file, patterns) as recording, file.open("rb") as content:
+            digest = hashlib.file_digest(content, "sha256").hexdigest()
+            probe = Probe(digest=digest, header=recording.header)
+        write_atomically(entry, probe.to_bytes(), durable=False)
+        return probe
+
+    def ensure_features(
+        self, clip: Clip, content: str, shape: tuple[int, int], opened: Callable[[], Recording]
+    ) -> str:
+        """Extract a clip's features unless they are there, and return their key."""
+        key = key_of(content, clip.span, clip.positions, clip.gains, clip.plan.model_dump_json())
+        with suppress(FileNotFoundError):
+            if self._entry(key).stat().st_size == len(clip.window_starts()) * window_bytes(shape):
+                return key
+        recording = opened()
+        with atomic_file(self._entry(key), durable=False) as file:
+            alive = False
+            for features, levels in feature_blocks(clip, recording):
+                alive |= bool((levels > SILENCE).any())
+                file.write(np.dstack([features, levels.astype(np.float32)]).tobytes())
+            if not alive:
+                raise InputError(
+                    f"{recording.path}: no channel changes, so the sensors were dead or off. "
+                    "Delete its row from the manifest."
+                )
+        return key
+
+    def holds(self, key: str) -> bool:
+        return self._entry(key).exists()
+
+    def read(self, key: str, start: int, stop: int, shape: tuple[int, int]) -> Array:
+        """Windows [start, stop) as (windows, channels, features then level)."""
+        with self._entry(key).open("rb") as file:
+            file.seek(start * window_bytes(shape))
+            data = file.read((stop - start) * window_bytes(shape))
+        return np.frombuffer(data, np.float32).reshape(stop - start, shape[0], shape[1] + 1)
+
+    def _entry(self, key: str) -> Path:
+        return self.folder / "features" / key
+
+
+def window_bytes(shape: tuple[int, int]) -> int:
+    return 4 * shape[0] * (shape[1] + 1)

@@ -1,0 +1,91 @@
+"""Which of a file's channels are which of the model's."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from fedfault.errors import InputError
+from fedfault.signals import units
+from fedfault.signals.recording import Channel
+
+_SERIAL_NUMBER = re.compile(r"^[A-Za-z]{0,2}\d{2,}[_.](?=.)")  # the X118_ of X118_DE_time
+
+
+def listed(channels: Sequence[Channel]) -> str:
+    names = ", ".join(channel.name for channel in channels[:12])
+    return names + (", ..." if len(channels) > 12 else "")
+
+
+def name_key(name: str) -> str:
+    """A name less the case and the separators in which people's spellings differ."""
+    return re.sub(r"[\s_]+", "", name).casefold()
+
+
+def matches(name: str, pattern: str) -> bool:
+    spellings = (name_key(name), name_key(_SERIAL_NUMBER.sub("", name)))
+    wanted = name_key(pattern)
+    return any(spelt == wanted or fnmatchcase(spelt, wanted) for spelt in spellings)
+
+
+def select(channels: Sequence[Channel], patterns: Sequence[str], source: object) -> list[int]:
+    """The positions of the channels that match, in the patterns' order; all, without patterns."""
+    chosen: dict[int, None] = {}
+    for pattern in patterns:
+        found = [index for index, each in enumerate(channels) if matches(each.name, pattern)]
+        if not found:
+            raise InputError(
+                f"{source}: no channel matches '{pattern}'. It has {listed(channels)}. "
+                "Change the channels setting, or use a recording that has that channel."
+            )
+        chosen |= dict.fromkeys(found)
+    return list(chosen or range(len(channels)))
+
+
+def comparable(channels: Sequence[Channel], patterns: Sequence[str]) -> list[Channel]:
+    """The channels under the names by which files are compared."""
+    names = [_SERIAL_NUMBER.sub("", channel.name) for channel in channels]
+    if len(set(names)) < len(names):  # the numbers tell sensors apart, so they are no serials
+        names = [channel.name for channel in channels]
+    for pattern in patterns:
+        # A pattern that singles out a channel names it, so that sites may call it differently.
+        found = [index for index, each in enumerate(channels) if matches(each.name, pattern)]
+        if len(found) == 1:
+            names[found[0]] = pattern
+    return [
+        channel.model_copy(update={"name": name})
+        for channel, name in zip(channels, names, strict=True)
+    ]
+
+
+def align(
+    found: Sequence[Channel], wanted: Sequence[Channel], source: object
+) -> tuple[list[int], list[float]]:
+    """For each wanted channel, its position in `found` and the gain to the wanted unit."""
+    keys = [name_key(channel.name) for channel in found]
+    by_name = all(channel.named for channel in (*found, *wanted))
+    if by_name and all(keys.count(name_key(channel.name)) == 1 for channel in wanted):
+        positions = [keys.index(name_key(channel.name)) for channel in wanted]
+    elif len(found) == len(wanted) and (not by_name or len(found) == 1):
+        positions = list(range(len(found)))
+    else:
+        raise InputError(
+            f"{source}: has {len(found)} channel(s) ({listed(found)}), but the model takes "
+            f"{len(wanted)} ({listed(wanted)}). Record the same channels, or train on those that "
+            "all files share, such as --set 'channels=[\"*DE*\"]'."
+        )
+    return positions, [
+        _gain(found[position], channel, source)
+        for position, channel in zip(positions, wanted, strict=True)
+    ]
+
+
+def _gain(found: Channel, wanted: Channel, source: object) -> float:
+    if found.unit is None or wanted.unit is None:
+        return 1.0
+    gain = units.factor(found.unit, wanted.unit)
+    if gain is None:
+        raise InputError(
+            f"{source}: channel {found.name} is in {found.unit}, which does not convert to the "
+            f"model's {wanted.unit}. Export it in {wanted.unit}."
+        )
+    return gain

@@ -1,0 +1,36 @@
+"""Feature sets. Each maps windows (count, channels, time) to (count, channels, values)."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fedfault.codec import Array
+from fedfault.signals.features import currents, shaft, spectral, statistics
+from fedfault.signals.plan import FeatureName, Plan
+
+FEATURES: dict[FeatureName, Callable[[Array, Plan, float], Array]] = {
+    "raw": lambda windows, plan, shaft_hz: windows,
+    "stats": lambda windows, plan, shaft_hz: statistics.six_statistics(windows),
+    "fft": lambda windows, plan, shaft_hz: spectral.scaled_magnitudes(windows),
+    "spectrum": lambda windows, plan, shaft_hz: spectral.log_band_power(windows, plan.bands),
+    "harmonics": shaft.harmonics,
+    "orders": shaft.orders,
+    "phasors": lambda windows, plan, shaft_hz: currents.phasors(windows, plan),
+}
+
+
+def needs_speed(plan: Plan) -> str | None:
+    """The name of a feature set in the plan that needs the shaft speed."""
+    return next((name for name in plan.features if name in ("harmonics", "orders")), None)
+
+
+def extract(windows: Array, plan: Plan, rpm: float | None) -> Array:
+    """The plan's feature sets side by side, as float32."""
+    parts = [FEATURES[name](windows, plan, (rpm or 0) / 60) for name in plan.features]
+    return np.concatenate(parts, axis=2, dtype=np.float32)
+
+
+def feature_shape(plan: Plan) -> tuple[int, int]:
+    """Channels, and values per channel."""
+    probe = np.arange(plan.window, dtype=np.float64).reshape(1, 1, -1)
+    return len(plan.layout), extract(probe, plan, rpm=1500).shape[2]

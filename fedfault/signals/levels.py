@@ -1,0 +1,68 @@
+"""Signal levels: what was usual in training, and which recordings cannot be trusted."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from fedfault.codec import Array, Payload
+
+SILENCE = -300.0  # dB; the level given to a constant channel
+EDGES = np.arange(SILENCE, 201, 4)
+_STOPPED, _DEAD, _LOUD = 12, 40, 24  # dB beyond the levels of training
+
+
+def levels_of(windows: Array) -> Array:
+    """Each window's and channel's RMS about its mean, in dB."""
+    centred = windows - windows[..., :1]  # so that a constant gives exactly zero
+    size = windows.shape[-1]
+    variance = np.vecdot(centred, centred) / size - centred.mean(-1) ** 2
+    return np.asarray(10 * np.log10(np.maximum(variance, 10 ** (SILENCE / 10))))
+
+
+def histogram(levels: Array) -> Array:
+    """Window counts, (channels, bins)."""
+    clipped = np.clip(levels, EDGES[0], EDGES[-1])
+    return np.stack([np.histogram(channel, EDGES)[0] for channel in clipped.T])
+
+
+class LevelRange(Payload):
+    """Per channel, the levels between which the training windows lay."""
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, counts: Array) -> "LevelRange":
+        below = counts.cumsum(1) / counts.sum(1, keepdims=True)
+        return cls(low=EDGES[(below > 0.002).argmax(1)], high=EDGES[(below >= 1).argmax(1) + 1])
+
+    def doubt(self, levels: Array, names: Sequence[str]) -> str | None:
+        """Why a clip with these levels, (windows, channels), is not to be trusted."""
+        usual = np.median(levels, axis=0)
+        if (usual <= SILENCE).all():
+            return "dead: no channel changes"
+        if (usual < self.low - _STOPPED).all():
+            return "stopped machine, or other units: far quieter than any training recording"
+        if (dead := levels.min(0) < self.low - _DEAD).any():
+            return f"dead channel: {names[int(dead.argmax())]} has no signal, for some or all of the clip"
+        if (loud := usual > self.high + _LOUD).any():
+            return f"unfamiliar: {names[int(loud.argmax())]} is far louder than in training; check units"
+        return None
+
+
+def clipped_channel(blocks: Iterable[Array]) -> int | None:
+    """A channel whose samples pile up at an extreme value, if there is one.
+
+    Needs the file's own samples: resampling rounds the flat tops off.
+    """
+    for block in blocks:
+        high, low = block.max(1, keepdims=True), block.min(1, keepdims=True)
+        reach = 0.03 * (high - low)
+        two_level = ((block == high) | (block == low)).all(1)  # a tachometer, or a constant
+        for distance in (high - block, block - low):
+            at_limit = (distance == 0).sum(1)
+            nearby = (distance <= reach).sum(1) - at_limit
+            piled = (at_limit >= max(5, 0.002 * block.shape[1])) & (at_limit > nearby) & ~two_level
+            if piled.any():
+                return int(piled.argmax())
+    return None

@@ -1,0 +1,193 @@
+"""The manifest: a table with one row per recording, or part of one."""
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from fedfault.errors import InputError, suggest
+from fedfault.signals import units
+from fedfault.signals.readers import READERS, require_file
+from fedfault.spreadsheet import plain_cell, text_of
+
+_HEAD_CHARACTERS = 2**14
+_UNITS = {"sample_rate": "Hz", "rpm": "rpm", "start": "s", "stop": "s"}
+_NUMERIC = (*_UNITS, "scale")
+_ALIASES = {"samplerate": "sample_rate", "sampling_rate": "sample_rate"}
+_SPLITS = {
+    "train": "train", "training": "train",
+    "val": "validation", "valid": "validation", "validation": "validation",
+    "test": "test", "testing": "test",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Row:
+    file: Path  # where the recording is
+    path: str  # as the user wrote it
+    place: str  # for messages: the manifest and its line
+    label: str = ""
+    site: str = ""
+    sample_rate: float | None = None
+    rpm: float | None = None
+    start: float | None = None
+    stop: float | None = None
+    scale: float = 1.0
+    channels: tuple[str, ...] = ()
+    condition: str = ""
+    group: str = ""
+    anchor: str = ""
+    split: str = ""
+
+    @classmethod
+    def of_file(cls, file: Path) -> "Row":
+        return cls(file, str(file), str(file))
+
+
+COLUMNS = tuple(field.name for field in fields(Row) if field.name not in ("file", "place"))
+
+
+def spelling_key(name: str) -> str:
+    """Labels, sites and groups that differ only by case or spaces are the same."""
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+
+
+def is_manifest(path: Path) -> bool:
+    """Whether a file is a table of paths, as opposed to a recording."""
+    require_file(path)
+    if READERS.get(path.suffix.lower()) != "text":
+        return False
+    with text_of(path) as file:
+        lines = file.read(_HEAD_CHARACTERS).split("\n")
+    found = _find_header(lines)
+    if found is None:
+        return False
+    # A recording's preamble may have a Path entry too, but no column of file names under it.
+    below = "\n".join(lines[found[0] + 1 :]).lower()
+    return not below.strip() or any(suffix in below for suffix in READERS)
+
+
+def read_manifest(path: Path, required: Sequence[str] = ()) -> list[Row]:
+    """The manifest's rows; each must have a value in the `required` columns."""
+    require_file(path)
+    with text_of(path) as file:
+        lines = file.read().split("\n")
+    found = _find_header(lines[:100])
+    if found is None:
+        raise InputError(
+            f"{path}: found no 'path' column, so this is not a manifest. "
+            "Add a header such as path,label,site, or write one with `fedfault manifest`."
+        )
+    skipped, separator = found
+    table = csv.reader(io.StringIO("\n".join(lines[skipped:])), delimiter=separator)
+    rows = []
+    try:
+        columns = _columns(next(table), required, path)
+        for cells in table:
+            if any(cell.strip() for cell in cells):
+                place = f"{path}, line {skipped + table.line_num}"
+                rows.append(_row(columns, cells, required, path.parent, place, separator))
+    except csv.Error as error:
+        place = f"{path}, line {skipped + table.line_num}"
+        raise InputError(f"{place}: {error}. Check the quotes on that line.") from error
+    if not rows:
+        raise InputError(f"{path}: lists no recordings. Add a row for each.")
+    return rows
+
+
+def by_site(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """Each site's rows, under the first spelling of its name, in the order of the names."""
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(spelling_key(row.site), []).append(row)
+    return {groups[key][0].site: groups[key] for key in sorted(groups)}
+
+
+def _column_name(heading: str) -> str:
+    name = re.sub(r"[\s-]+", "_", units.split_unit(heading.strip(' "'))[0].lower())
+    return _ALIASES.get(name, name)
+
+
+def _find_header(lines: Sequence[str]) -> tuple[int, str] | None:
+    """The number of lines above the header, and the separator."""
+    for number, line in enumerate(lines):
+        if "path" in line[:_HEAD_CHARACTERS].lower():
+            for separator in sorted(",;\t|", key=line.count, reverse=True):
+                if "path" in map(_column_name, line.split(separator)):
+                    return number, separator
+    return None
+
+
+def _columns(headings: Sequence[str], required: Sequence[str], path: Path) -> list[str]:
+    names = [_column_name(heading) for heading in headings]
+    for name, heading in zip(names, headings, strict=True):
+        if name in COLUMNS and names.count(name) > 1:
+            raise InputError(f"{path}: has two '{name}' columns. Remove one.")
+        unit = units.split_unit(heading.strip())[1]
+        if name in _UNITS and unit and units.factor(unit, _UNITS[name]) != 1:
+            raise InputError(f"{path}: the column '{heading}' must be in {_UNITS[name]}.")
+    for name in required:
+        if name not in names:
+            raise InputError(
+                f"{path}: has no '{name}' column, only {', '.join(filter(None, names))}. "
+                f"Add one that gives each recording's {name}."
+            )
+    return names
+
+
+def _row(
+    columns: Sequence[str],
+    cells: Sequence[str],
+    required: Sequence[str],
+    folder: Path,
+    place: str,
+    separator: str,
+) -> Row:
+    if any(cell.strip() for cell in cells[len(columns) :]):
+        raise InputError(
+            f"{place}: has more cells than the header. Quote values that hold '{separator}'."
+        )
+    values: dict[str, Any] = {
+        name: text
+        for name, cell in zip(columns, cells, strict=False)
+        if name in COLUMNS and (text := plain_cell(cell.strip()))
+    }
+    for name in ("path", *required):
+        if name not in values:
+            raise InputError(f"{place}: the {name} is empty. Fill it in, or delete the row.")
+    for name in values.keys() & _NUMERIC:
+        values[name] = _number(name, values[name], place, separator)
+    for name in values.keys() & {"label", "site", "group"}:
+        values[name] = " ".join(values[name].split())
+    if "channels" in values:
+        values["channels"] = tuple(re.split(r"\s*[;,]\s*", values["channels"].strip(";, ")))
+    if split := values.get("split"):
+        if split.lower() not in _SPLITS:
+            raise InputError(f"{place}: unknown split '{split}'. {suggest(split, _SPLITS)}")
+        values["split"] = _SPLITS[split.lower()]
+    if values.get("stop", math.inf) <= values.get("start", 0):
+        raise InputError(f"{place}: stop is not after start. Both are seconds from the beginning.")
+    return Row(folder / values["path"].replace("\\", "/"), place=place, **values)
+
+
+def _number(name: str, text: str, place: str, separator: str) -> float:
+    grouping = "[,.]" if separator == ";" else ","
+    if name in ("sample_rate", "rpm") and re.fullmatch(rf"[1-9]\d{{0,2}}{grouping}\d{{3}}", text):
+        raise InputError(
+            f"{place}: the {name} '{text}' may have decimals or thousands. "
+            "Write it without a thousands separator."
+        )
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    too_low = {"sample_rate": value <= 0, "scale": value == 0}.get(name, value < 0)
+    if not math.isfinite(value) or too_low:
+        example = {"sample_rate": "12000", "rpm": "1797"}.get(name, "1.5")
+        raise InputError(f"{place}: '{text}' is no valid {name}. Write a number such as {example}.")
+    return value

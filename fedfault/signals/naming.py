@@ -1,0 +1,52 @@
+"""Manifest rows from file names, by a pattern such as `{site}/{label}_{rpm}rpm*.csv`."""
+
+import re
+from pathlib import Path
+
+from fedfault.errors import InputError, suggest
+from fedfault.signals.manifest import COLUMNS
+from fedfault.signals.readers import READERS
+
+_NUMBER = r"\d+(?:\.\d+)?"
+_FIELDS = {name: "[^/]+" for name in COLUMNS if name != "path"} | dict.fromkeys(
+    ("sample_rate", "rpm", "start", "stop", "scale"), _NUMBER
+)
+_WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*?", "?": "[^/]"}
+
+
+def match_files(folder: Path, pattern: str) -> tuple[dict[Path, dict[str, str]], list[Path]]:
+    """The fields of each recording whose name fits, and the recordings whose names do not."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder. Give the folder that holds the recordings.")
+    expression = _compile(pattern)
+    matched, unmatched = {}, []
+    for file in sorted(folder.rglob("*")):
+        name = file.relative_to(folder).as_posix()
+        if file.suffix.lower() not in READERS or "/." in f"/{name}" or not file.is_file():
+            continue
+        if match := expression.fullmatch(name):
+            matched[file] = match.groupdict()
+        else:
+            unmatched.append(file)
+    if not matched:
+        example = f" One is named {unmatched[0].relative_to(folder)}." if unmatched else ""
+        raise InputError(
+            f"{folder}: no recording fits the pattern '{pattern}'.{example} "
+            "The pattern must cover the whole path below the folder."
+        )
+    return matched, unmatched
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    parts: list[str] = []
+    seen: set[str] = set()
+    for token in re.findall(r"\{[^{}]*\}|\*\*/|.", pattern.replace("\\", "/")):
+        name = token[1:-1]
+        if token[0] != "{" or len(token) == 1:
+            parts.append(_WILDCARDS.get(token) or re.escape(token))
+        elif name not in _FIELDS:
+            raise InputError(f"The pattern has an unknown field {token}. {suggest(name, _FIELDS)}")
+        else:
+            parts.append(f"(?P={name})" if name in seen else f"(?P<{name}>{_FIELDS[name]})")
+            seen.add(name)
+    return re.compile("".join(parts), re.IGNORECASE)

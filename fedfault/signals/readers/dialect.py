@@ -1,0 +1,178 @@
+"""Works out from a text recording's first lines how it is laid out."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedfault.errors import InputError
+from fedfault.signals import units
+
+SEPARATORS = ("\t", ";", "|", ",", " ")  # those least likely to occur inside a cell come first
+MISSING = ("", "NA", "N/A", "#N/A", "null", "NULL")
+
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.I)
+_STAMP = re.compile(r"\d{1,4}([-./])\d{1,2}\1\d{2,4}(?:[T ][\d:.,+Z APM-]+)?|\d+:\d\d[\d:., APM]*")
+_BEGINS_AS_NUMBER = re.compile(r"[-+]?[.,]?\d")
+_SAMPLE_LINES = 30
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    decimal: str = "."
+    width: int = 0  # cells in a row, not counting empty ones at its end
+    numeric: tuple[int, ...] = ()  # the columns that hold numbers
+    first_row: int = 0  # lines before the data
+    headings: tuple[tuple[str | None, str | None], ...] = ()  # name and unit per numeric column
+
+    def cells(self, line: str) -> list[str]:
+        if self.separator == " ":
+            return [cell.strip('"') for cell in line.split()]
+        if '"' in line:
+            raw = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
+        else:
+            raw = line.split(self.separator)
+        cells = [cell.strip() for cell in raw]
+        while cells and not cells[-1]:
+            cells.pop()
+        return cells
+
+
+def sniff(lines: Sequence[str], path: Path) -> Dialect:
+    """Go by the last lines, which are data whatever the preamble holds."""
+    filled = [line for line in lines if line.strip("\t;|, \r\n")]
+    tail = filled[-max(1, min(_SAMPLE_LINES, len(filled) // 2)) :]
+    for dialect in [*map(Dialect, SEPARATORS), Dialect("\0")]:
+        rows = [dialect.cells(line) for line in tail]
+        width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+        rows = [row for row in rows if len(row) == width]
+        numeric = _numeric_columns(rows)
+        if numeric and (width > 1 or any(dialect.separator in line for line in tail)):
+            break
+    if not numeric and not (numeric := _numeric_columns(rows, strict=False)):
+        raise InputError(
+            f"{path}: found no columns of numbers. Save one row per sample and one column per "
+            "channel, with no units or thousands separators in the cells."
+        )
+    dialect = replace(dialect, width=width, numeric=numeric)
+    dialect = _locate_data(dialect, lines, path)
+    sample = [dialect.cells(line) for line in lines[dialect.first_row :][:500]] + rows
+    if dialect.separator == "," and _could_be_decimal_commas(dialect, sample, path):
+        return _locate_data(Dialect("\0", ",", width=1, numeric=(0,)), lines, path)
+    numbers = [row[i] for row in sample for i in dialect.numeric if i < len(row)]
+    return replace(dialect, decimal=_decimal_mark(numbers, path))
+
+
+def _numeric_columns(rows: Sequence[Sequence[str]], strict: bool = True) -> tuple[int, ...]:
+    """Columns that are mostly numbers; none if a column is numbers split at the wrong mark."""
+    numeric = []
+    for position, column in enumerate(zip(*rows, strict=True)):
+        cells = [cell for cell in column if cell not in MISSING and not _STAMP.fullmatch(cell)]
+        if 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells):
+            numeric.append(position)
+        elif 2 * sum(bool(_BEGINS_AS_NUMBER.match(cell)) for cell in cells) > len(cells):
+            if strict:
+                return ()
+            numeric.append(position)  # parsing then names the first cell that is no number
+    return tuple(numeric)
+
+
+def _locate_data(dialect: Dialect, lines: Sequence[str], path: Path) -> Dialect:
+    above: list[list[str]] = []
+    first_row = 0
+    for number, line in enumerate(lines):
+        cells = dialect.cells(line)
+        if _is_data(dialect, cells) and not _numbers_the_columns(dialect, cells):
+            first_row = number
+            break
+        if cells:
+            above.append(cells)
+    else:
+        above = []
+    if above and _is_damaged_data(dialect, above[-1]):
+        first_row = max(i for i in range(first_row) if dialect.cells(lines[i]))
+        above.pop()
+    headings = _headings(dialect, above)
+    # A named column that is empty further down is a channel with holes, not padding.
+    start = dialect.cells(lines[first_row])[: dialect.width]
+    numeric = sorted({*dialect.numeric, *(i for i, c in enumerate(start) if _NUMBER.fullmatch(c))})
+    return replace(
+        dialect,
+        first_row=first_row,
+        numeric=tuple(numeric),
+        headings=tuple(headings[position] for position in numeric),
+    )
+
+
+def _is_data(dialect: Dialect, cells: Sequence[str]) -> bool:
+    values = [cells[i] for i in dialect.numeric if i < len(cells) and cells[i] not in MISSING]
+    return len(cells) >= dialect.width and bool(values) and all(map(_NUMBER.fullmatch, values))
+
+
+def _numbers_the_columns(dialect: Dialect, cells: Sequence[str]) -> bool:
+    """The header 0,1,2 that data frames write for columns without names."""
+    names = list(cells[1:] if cells[0] == "" else cells)
+    return dialect.width > 1 and names == [str(position) for position in range(len(names))]
+
+
+def _is_damaged_data(dialect: Dialect, cells: Sequence[str]) -> bool:
+    decimals = sum(bool(_NUMBER.fullmatch(cell)) and not cell.isdigit() for cell in cells)
+    return len(cells) == dialect.width and bool(_NUMBER.fullmatch(cells[0])) and decimals > 0
+
+
+def _headings(dialect: Dialect, above: list[list[str]]) -> list[tuple[str | None, str | None]]:
+    """Name and unit of every column, from the one or two lines above the data."""
+    rows = [_as_header(dialect, cells) for cells in above[-2:]]
+    stated: list[str | None] = [None] * dialect.width
+    if len(rows) == 2 and len(rows[0]) >= dialect.width and _is_unit_row(rows[1]):
+        for position, cell in enumerate(rows.pop()[: dialect.width]):
+            stated[position] = cell.strip("[]() ") or None
+    if not rows or len(rows[-1]) < dialect.width or _numbers_the_columns(dialect, rows[-1]):
+        return [(None, unit) for unit in stated]
+    named = [units.split_unit(cell) for cell in rows[-1][: dialect.width]]
+    distinct = len({name for name, _ in named}) == len(named)
+    return [
+        (name if name and distinct else None, unit or below)
+        for (name, unit), below in zip(named, stated, strict=True)
+    ]
+
+
+def _as_header(dialect: Dialect, cells: list[str]) -> list[str]:
+    cells = [cells[0].lstrip("#% ") or cells[0], *cells[1:]]
+    if dialect.separator != " ":
+        return cells
+    # Between spaces, a comment mark is no column and a bracketed unit belongs to its name.
+    return re.findall(r"\S+(?: [\[(][^\])]*[\])])?", " ".join(cells).lstrip("#% "))
+
+
+def _is_unit_row(cells: Sequence[str]) -> bool:
+    known = [units.quantity(cell.strip("[]() ")) or cell[0] in "[(" for cell in cells if cell]
+    return 2 * sum(map(bool, known)) > len(known)
+
+
+def _could_be_decimal_commas(dialect: Dialect, rows: list[list[str]], path: Path) -> bool:
+    """Tell one column of 0,25 from two columns of whole numbers."""
+    pairs = [row for row in rows if len(row) == 2]
+    shaped = all(re.fullmatch(r"[-+]?\d+,\d+(?:e[-+]?\d+)?", ",".join(row), re.I) for row in pairs)
+    if dialect.width != 2 or not shaped or dialect.headings[-1][0] is not None:
+        return False
+    if any(row[0] == "-0" or re.match(r"0\d", row[1]) for row in pairs):
+        return True
+    raise InputError(
+        f"{path}, line {dialect.first_row + 1}: '{','.join(rows[0])}' may be one number with a "
+        "decimal comma or two whole numbers. Name both columns in a header, or use decimal points."
+    )
+
+
+def _decimal_mark(numbers: Sequence[str], path: Path) -> str:
+    commas = [cell for cell in numbers if "," in cell and _NUMBER.fullmatch(cell)]
+    grouped = all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in commas)
+    if commas and grouped and any(re.fullmatch(r"[-+]?\d{3}", cell) for cell in numbers):
+        raise InputError(
+            f"{path}: the comma in '{commas[0]}' may mark decimals or thousands. "
+            "Save the file without thousands separators."
+        )
+    return "," if len(commas) > sum("." in cell for cell in numbers) else "."

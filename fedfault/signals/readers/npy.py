@@ -1,0 +1,61 @@
+"""NumPy's NPY and NPZ, read through memory maps and never unpickled."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+from zipfile import ZipFile
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from fedfault.codec import Array
+from fedfault.signals.readers import reporting_damage
+from fedfault.signals.readers.variables import Variable, from_variables
+from fedfault.signals.recording import Recording
+
+_MAX_EXPANSION = 1000  # DEFLATE reaches this ratio only on constant data
+
+
+def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording:
+    with reporting_damage(path):
+        if path.suffix.lower() == ".npy":
+            variables = _variables("", resources.enter_context(path.open("rb")))
+        else:
+            variables = _unpack(path, resources.enter_context(TemporaryFile()))  # noqa: SIM115
+        return from_variables(path, variables, patterns)
+
+
+def _unpack(path: Path, spool: IO[bytes]) -> dict[str, Variable]:
+    variables: dict[str, Variable] = {}
+    with ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        if size > max(2**30, _MAX_EXPANSION * path.stat().st_size):
+            raise ValueError(f"it would expand to {size} bytes")
+        for member in archive.namelist():
+            start = spool.seek(0, 2)
+            with archive.open(member) as source:
+                shutil.copyfileobj(source, spool)
+            spool.seek(start)
+            variables |= _variables(member.removesuffix(".npy"), spool)
+    return variables
+
+
+def _variables(name: str, file: IO[bytes]) -> dict[str, Variable]:
+    """The array at the file's position, or the fields of a structured one."""
+    old = npy_format.read_magic(file) == (1, 0)
+    read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
+    shape, fortran, dtype = read_header(file)
+    if dtype.hasobject or 0 in shape:
+        return {}
+    offset = file.tell()
+
+    def load(field: str | None) -> Array:
+        array = np.asarray(np.memmap(file, dtype, "r", offset, shape, "F" if fortran else "C"))
+        return array if field is None else array[field]
+
+    fields = {field: field for field in dtype.names} if dtype.names else {name: None}
+    return {key: partial(load, field) for key, field in fields.items()}

@@ -1,0 +1,35 @@
+"""One scaler for the whole federation, from the sites' summed moments."""
+
+import numpy as np
+
+from fedfault.codec import Array, Payload, Sums
+
+
+class Moments(Sums):
+    count: int
+    values: Array
+    squares: Array
+
+    @classmethod
+    def of(cls, features: Array, pool_time: bool) -> "Moments":
+        """Moments per feature; a waveform's are per channel, as its positions mean nothing."""
+        values = features.astype(np.float64)
+        if pool_time:
+            values = values.swapaxes(1, 2).reshape(-1, values.shape[1], 1)
+        return cls(count=len(values), values=values.sum(0), squares=(values * values).sum(0))
+
+
+class Scaler(Payload):
+    mean: Array
+    deviation: Array
+
+    @classmethod
+    def of(cls, moments: Moments) -> "Scaler":
+        mean = moments.values / moments.count
+        deviation = np.sqrt(np.maximum(moments.squares / moments.count - mean**2, 0))
+        # Features are float32: a spread below this is rounding, and must not be magnified.
+        varies = deviation > 1e-6 * np.abs(mean)
+        return cls(mean=mean, deviation=np.where(varies, deviation, 1))
+
+    def __call__(self, features: Array) -> Array:
+        return np.asarray((features - self.mean) / self.deviation)

@@ -1,0 +1,143 @@
+"""`exact`: the very model that pooling all windows would give, from one exchange of sums.
+
+Sums also subtract, so each site can score itself with a model that never saw it.
+"""
+
+import math
+from collections.abc import Collection, Iterable
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+
+from fedfault.codec import Array, Payload
+from fedfault.diagnosis.scores import confusion_of
+from fedfault.diagnosis.tally import Tally
+from fedfault.errors import InputError
+from fedfault.models.discriminant import MAX_FEATURES, ClassSums, Discriminant, Linear
+from fedfault.signals.splits import Role
+from fedfault.signals.table import ALL, HELD_OUT, TRAIN
+from fedfault.strategies.base import FaultStrategy, Site
+from fedfault.strategies.payloads import (
+    ARRAYS,
+    Briefing,
+    SiteValidation,
+    carries,
+    carrying,
+    from_record,
+    to_record,
+    unpacked,
+)
+
+MAX_GUESTS = 16  # per site, so that the work grows with the number of sites and not its square
+
+
+class Guests(Payload):
+    """Models that other simulated sites trained alone, by the position of their site."""
+
+    models: dict[int, Linear]
+
+
+class Exact(FaultStrategy):
+    fits_held_out = True
+
+    def __init__(self, briefing: Briefing) -> None:
+        super().__init__(briefing)
+        self.size = math.prod(self.shape)
+        if self.size > MAX_FEATURES or briefing.plan.is_waveform:
+            raise InputError(
+                f"exact fits a linear model to at most {MAX_FEATURES} features, and not to raw "
+                f"windows; this recipe gives {self.size} ({', '.join(self.recipe.features)}). "
+                "Use other features, fewer bands or channels, or --strategy fedavg."
+            )
+
+    @property
+    def rounds(self) -> int:
+        return 1  # a second round would give the same model
+
+    def initial_arrays(self) -> ArrayRecord:
+        return ArrayRecord()
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord, MetricRecord | None]:
+        contents = [reply.content for reply in replies]
+        if all(carries(content, Linear) for content in contents):
+            lent = [unpacked(content, Linear) for content in contents]
+            self.state = {
+                "weights": np.stack([model.weights for model in lent]),
+                "bias": np.stack([model.bias for model in lent]),
+            }
+        total = unpacked(contents[0], ClassSums)
+        for content in contents[1:]:
+            total += unpacked(content, ClassSums)
+        return to_record(dict(total)), None
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return [
+            Message(
+                self.content(server_round, arrays, config, self._guests(host)), node, "evaluate"
+            )
+            for host, node in enumerate(grid.get_node_ids())
+        ]
+
+    def classifier(self, arrays: ArrayRecord) -> Discriminant:
+        return self._fit(ClassSums(**from_record(arrays)))
+
+    def train_at_site(self, site: Site, content: RecordDict) -> RecordDict:
+        own = self._sums(site, ALL)
+        if not site.simulated:  # a deployed site does not show its own model to other sites
+            return carrying(own)
+        alone = self._fit(own)
+        return carrying(own, Linear(weights=alone.weights, bias=alone.bias))
+
+    def validate_at_site(self, site: Site, content: RecordDict) -> SiteValidation:
+        others = ClassSums(**from_record(content.array_records[ARRAYS])) - self._sums(site, ALL)
+        trained = self._sums(site, TRAIN)
+        federated, alone = Tally.empty(self.classes), None
+        if site.windows.class_counts(HELD_OUT).any() and (others.counts + trained.counts).any():
+            own_model = {0: self._fit(trained)} if trained.counts.any() else {}
+            federated, confusions = self._score(site, HELD_OUT, others + trained, own_model)
+            alone = confusions.get(0)
+        if not others.counts.any():
+            return SiteValidation(federated=federated, alone=alone)
+        unseen, guests = self._score(site, ALL, others, unpacked(content, Guests).models)
+        return SiteValidation(federated=federated, alone=alone, unseen=unseen, guests=guests)
+
+    def _score(
+        self,
+        site: Site,
+        roles: Collection[Role],
+        sums: ClassSums,
+        rivals: dict[int, Linear] | dict[int, Discriminant],
+    ) -> tuple[Tally, dict[int, Array]]:
+        """The model of `sums` and its rivals, on the windows of the classes in those sums."""
+        model = self._fit(sums)
+        tally = Tally.empty(self.classes)
+        confusions = {key: np.zeros_like(tally.confusion) for key in rivals}
+        for chunk, chunk_labels in site.windows.chunks(roles):
+            if (known := sums.counts[chunk_labels] > 0).any():
+                features, labels = chunk[known], chunk_labels[known]
+                tally += Tally.of(model.scores(features), labels, model.distances(features))
+                for key, rival in rivals.items():
+                    guess = rival.scores(features).argmax(1)
+                    confusions[key] += confusion_of(labels, guess, self.classes)
+        return tally, confusions
+
+    def _guests(self, host: int) -> Guests:
+        count = len(self.state.get("bias", ()))
+        sites = [(host + step) % count for step in range(1, min(count, MAX_GUESTS + 1))]
+        return Guests(
+            models={
+                site: Linear(weights=self.state["weights"][site], bias=self.state["bias"][site])
+                for site in sites
+            }
+        )
+
+    def _sums(self, site: Site, roles: Collection[Role]) -> ClassSums:
+        return ClassSums.of(site.windows.chunks(roles), self.classes, self.size)
+
+    def _fit(self, sums: ClassSums) -> Discriminant:
+        return Discriminant.fit(sums, self.recipe.shrinkage)

@@ -1,0 +1,118 @@
+"""All that the cloud and the sites say to each other, weights apart.
+
+Nothing here describes a single window or names a file.
+"""
+
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import TypeVar
+
+from flwr.app import Array as FlowerArray
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+
+from fedfault.codec import Array, Payload
+from fedfault.diagnosis.tally import Tally
+from fedfault.signals.plan import Plan
+from fedfault.signals.recording import Channel
+from fedfault.signals.scaling import Moments, Scaler
+from fedfault.signals.splits import SplitKind
+from fedfault.strategies.recipe import Recipe
+
+P = TypeVar("P", bound=Payload)
+
+# The names under which Flower's own strategies look for these.
+ARRAYS, CONFIG, METRICS = "arrays", "config", "metrics"
+ROUND, WEIGHT = "server-round", "num-examples"
+
+
+class SiteError(IntEnum):
+    """Codes of a site's error replies, clear of Flower's own."""
+
+    BAD_INPUT = 100
+    CRASH = 101
+
+
+class Invitation(Payload):
+    channels: list[str]
+
+
+class Layout(Payload):
+    channels: list[Channel]
+    rows: int
+
+
+class Offer(Payload):
+    """What a site has, in answer to the invitation."""
+
+    site: str
+    simulated_sites: int | None  # how many there are in all; None at a deployed site
+    labels: dict[str, int]  # rows per label
+    layouts: list[Layout]
+    lowest_rate: float
+    slowest_rpm: float | None
+    shortest_seconds: float
+    usual_seconds: float
+
+
+class Briefing(Payload):
+    """What was agreed. It rides on every later message, as a site may remember nothing."""
+
+    recipe: Recipe
+    seed: int
+    classes: list[str]
+    plan: Plan
+    scaler: Scaler | None = None  # from the census on
+    fingerprints: list[str] = []
+
+
+class Census(Payload):
+    """A site's windows under the agreed plan."""
+
+    fingerprint: str  # changes when they do
+    windows: dict[str, int]
+    splits: dict[str, SplitKind]
+    scarce: list[str]
+    withheld: bool
+    moments: Moments | None  # None if it has nothing to give
+    levels: Array
+
+
+class RoundCheck(Payload):
+    """How the model that came with a training message did on the held-out windows."""
+
+    confusion: Array
+
+
+class SiteValidation(Payload):
+    federated: Tally  # on the site's held-out windows
+    alone: Array | None  # the confusion there of a model trained at this site only
+    unseen: Tally | None = None  # on all its windows, of a federated model that never saw them
+    guests: dict[int, Array] = {}  # other sites' own models on those, by position
+
+
+def packed(*payloads: Payload, onto: ConfigRecord | None = None) -> ConfigRecord:
+    entries = {type(payload).__name__: payload.to_bytes() for payload in payloads}
+    return ConfigRecord({**(onto or {}), **entries})
+
+
+def carrying(*payloads: Payload) -> RecordDict:
+    return RecordDict({CONFIG: packed(*payloads)})
+
+
+def carries(content: RecordDict, kind: type[Payload]) -> bool:
+    return kind.__name__ in content.config_records.get(CONFIG, ())
+
+
+def unpacked(content: RecordDict, kind: type[P]) -> P:
+    data = content.config_records[CONFIG][kind.__name__] if carries(content, kind) else None
+    if not isinstance(data, bytes):
+        raise ValueError(f"the message carries no {kind.__name__}")
+    return kind.from_bytes(data)
+
+
+def to_record(arrays: Mapping[str, Array]) -> ArrayRecord:
+    return ArrayRecord({name: FlowerArray(values) for name, values in arrays.items()})
+
+
+def from_record(record: ArrayRecord) -> dict[str, Array]:
+    return {name: values.numpy() for name, values in record.items()}
