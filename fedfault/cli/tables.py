@@ -61,7 +61,7 @@ def show_run(run: Run) -> None:
 
 
 def _gains(site: SiteMetrics) -> str:
-    ranked = sorted(site.gained.items(), key=lambda item: -1 if item[1] is None else item[1])[::-1]
+    ranked = findings.best_first(site.gained)
     shown = [findings.gain(label, f1) for label, f1 in ranked[:_GAINS_SHOWN]]
     rest = f" and {len(ranked) - len(shown)} more" if len(ranked) > len(shown) else ""
     return ", ".join(shown) + rest or "none"

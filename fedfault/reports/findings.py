@@ -1,7 +1,7 @@
 """A run's metrics in words, for the report and the terminal alike."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from fedfault.diagnosis.metrics import RELIABLE_F1, Metrics, SiteMetrics
 
@@ -12,6 +12,10 @@ def figure(score: float | None) -> str:
 
 def gain(label: str, f1: float | None) -> str:
     return f"{label} ({'not validated' if f1 is None else figure(f1)})"
+
+
+def best_first(gained: Mapping[str, float | None]) -> list[tuple[str, float | None]]:
+    return sorted(gained.items(), key=lambda item: 1 if item[1] is None else -item[1])
 
 
 def headline(metrics: Metrics) -> str:
@@ -50,27 +54,30 @@ def basis_notes(metrics: Metrics) -> list[str]:
     return notes
 
 
-def cautions(metrics: Metrics) -> list[str]:
+def cautions(metrics: Metrics, most: int = 4) -> list[str]:
+    """What limits the figures, naming at `most` that many cases of each kind."""
     notes = []
     if metrics.not_validated:
         notes.append(
-            f"Not validated, as no second site could test them: {_some(metrics.not_validated)}."
+            f"Not validated, as no second site tested them: {_some(metrics.not_validated, most)}."
         )
     if metrics.validation and (weak := _weak_classes(metrics)):
-        notes.append(f"Not reliable, with F1 below {RELIABLE_F1}: {_some(weak)}.")
+        notes.append(f"Not reliable, with F1 below {RELIABLE_F1}: {_some(weak, most)}.")
     # Splits matter only to scores that rest on held-out windows.
     resting = [site for site in metrics.sites if site.basis == "held_out"]
     if in_time := _places(resting, "time"):
-        notes.append(f"Split in time with a gap, for want of a second recording: {_some(in_time)}.")
+        notes.append(
+            f"Split in time with a gap, for want of a second recording: {_some(in_time, most)}."
+        )
     if unsplit := _places(resting, "none"):
-        notes.append(f"Nothing held out of: {_some(unsplit)}.")
+        notes.append(f"Nothing held out of: {_some(unsplit, most)}.")
     for withheld, words in (
         (True, "Withheld"),
         (False, "Used here, but a deployment would withhold"),
     ):
         sites = [site for site in metrics.sites if site.withheld == withheld]
         if scarce := [f"{label} at {site.name}" for site in sites for label in site.scarce]:
-            notes.append(f"{words}, for too few separate windows: {_some(scarce)}.")
+            notes.append(f"{words}, for too few separate windows: {_some(scarce, most)}.")
     return notes
 
 

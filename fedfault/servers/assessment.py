@@ -69,7 +69,7 @@ class Assessment:
             own_recordings = macro_f1(self._counted(self.results[position]).confusion)
         return SiteMetrics(
             name=name,
-            outcome=_outcome(alone, federated, list(gained.values())),
+            outcome=outcome(alone, federated, list(gained.values())),
             basis=basis,
             alone=alone,
             federated=federated,
@@ -103,7 +103,7 @@ class Assessment:
         return "held_out", alone, macro_f1(result.federated.confusion)
 
 
-def _outcome(
+def outcome(
     alone: float | None, federated: float | None, gained: Sequence[float | None]
 ) -> Outcome:
     gains = any(f1 is not None and f1 >= RELIABLE_F1 for f1 in gained)

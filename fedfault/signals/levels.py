@@ -44,9 +44,9 @@ class LevelRange(Payload):
         if (usual < self.low - _STOPPED).all():
             return "stopped machine, or other units: far quieter than any training recording"
         if (dead := levels.min(0) < self.low - _DEAD).any():
-            return f"dead channel: {names[int(dead.argmax())]} has no signal, for some or all of the clip"
+            return f"dead channel: {names[int(dead.argmax())]} is silent for some or all of it"
         if (loud := usual > self.high + _LOUD).any():
-            return f"unfamiliar: {names[int(loud.argmax())]} is far louder than in training; check units"
+            return f"unfamiliar: {names[int(loud.argmax())]} is far louder than in training"
         return None
 
 
@@ -58,7 +58,7 @@ def clipped_channel(blocks: Iterable[Array]) -> int | None:
     for block in blocks:
         high, low = block.max(1, keepdims=True), block.min(1, keepdims=True)
         reach = 0.03 * (high - low)
-        two_level = ((block == high) | (block == low)).all(1)  # a tachometer, or a constant
+        two_level = ((block == high) | (block == low)).mean(1) > 0.98  # a tachometer, or constant
         for distance in (high - block, block - low):
             at_limit = (distance == 0).sum(1)
             nearby = (distance <= reach).sum(1) - at_limit

@@ -30,7 +30,7 @@ class Recipe(SignalSettings, Schedule):
     title: str = ""
     holdout: float = Field(0.2, ge=0, le=0.5)
     shrinkage: float = Field(0.1, ge=1e-6, le=1)
-    review_below: float = Field(0.7, ge=0, le=1)
+    review_below: float = Field(0.6, ge=0, le=1)
     timeout: float = Field(3600, gt=0)
 
     @model_validator(mode="after")

@@ -58,10 +58,10 @@ def sniff(lines: Sequence[str], path: Path) -> Dialect:
             "channel, with no units or thousands separators in the cells."
         )
     dialect = replace(dialect, width=width, numeric=numeric)
-    dialect = _locate_data(dialect, lines, path)
+    dialect = _locate_data(dialect, lines)
     sample = [dialect.cells(line) for line in lines[dialect.first_row :][:500]] + rows
     if dialect.separator == "," and _could_be_decimal_commas(dialect, sample, path):
-        return _locate_data(Dialect("\0", ",", width=1, numeric=(0,)), lines, path)
+        return _locate_data(Dialect("\0", ",", width=1, numeric=(0,)), lines)
     numbers = [row[i] for row in sample for i in dialect.numeric if i < len(row)]
     return replace(dialect, decimal=_decimal_mark(numbers, path))
 
@@ -80,18 +80,20 @@ def _numeric_columns(rows: Sequence[Sequence[str]], strict: bool = True) -> tupl
     return tuple(numeric)
 
 
-def _locate_data(dialect: Dialect, lines: Sequence[str], path: Path) -> Dialect:
+def _locate_data(dialect: Dialect, lines: Sequence[str]) -> Dialect:
     above: list[list[str]] = []
     first_row = 0
     for number, line in enumerate(lines):
         cells = dialect.cells(line)
-        if _is_data(dialect, cells) and not _numbers_the_columns(dialect, cells):
+        if _is_data(dialect, cells):
             first_row = number
             break
         if cells:
             above.append(cells)
     else:
         above = []
+    if not above and _numbers_the_columns(dialect, lines[first_row : first_row + _SAMPLE_LINES]):
+        first_row += 1
     if above and _is_damaged_data(dialect, above[-1]):
         first_row = max(i for i in range(first_row) if dialect.cells(lines[i]))
         above.pop()
@@ -112,10 +114,14 @@ def _is_data(dialect: Dialect, cells: Sequence[str]) -> bool:
     return len(cells) >= dialect.width and bool(values) and all(map(_NUMBER.fullmatch, values))
 
 
-def _numbers_the_columns(dialect: Dialect, cells: Sequence[str]) -> bool:
-    """The header 0,1,2 that data frames write for columns without names."""
-    names = list(cells[1:] if cells[0] == "" else cells)
-    return dialect.width > 1 and names == [str(position) for position in range(len(names))]
+def _numbers_the_columns(dialect: Dialect, lines: Sequence[str]) -> bool:
+    """Whether these lines begin with the 0,1,2 that data frames write above unnamed columns."""
+    first, *below = map(dialect.cells, lines)
+    names = first[1:] if first[:1] == [""] else first
+    if dialect.width < 2 or names != [str(position) for position in range(len(names))]:
+        return False
+    # Above whole numbers, it is as likely a row of samples.
+    return bool(below) and bool(below[0]) and not any(row[-1].isdigit() for row in below if row)
 
 
 def _is_damaged_data(dialect: Dialect, cells: Sequence[str]) -> bool:
@@ -130,7 +136,7 @@ def _headings(dialect: Dialect, above: list[list[str]]) -> list[tuple[str | None
     if len(rows) == 2 and len(rows[0]) >= dialect.width and _is_unit_row(rows[1]):
         for position, cell in enumerate(rows.pop()[: dialect.width]):
             stated[position] = cell.strip("[]() ") or None
-    if not rows or len(rows[-1]) < dialect.width or _numbers_the_columns(dialect, rows[-1]):
+    if not rows or len(rows[-1]) < dialect.width:
         return [(None, unit) for unit in stated]
     named = [units.split_unit(cell) for cell in rows[-1][: dialect.width]]
     distinct = len({name for name, _ in named}) == len(named)
@@ -144,6 +150,8 @@ def _as_header(dialect: Dialect, cells: list[str]) -> list[str]:
     cells = [cells[0].lstrip("#% ") or cells[0], *cells[1:]]
     if dialect.separator != " ":
         return cells
+    if any(map(_NUMBER.fullmatch, cells)):  # words and a number are a title, such as "Pump 3"
+        return []
     # Between spaces, a comment mark is no column and a bracketed unit belongs to its name.
     return re.findall(r"\S+(?: [\[(][^\])]*[\])])?", " ".join(cells).lstrip("#% "))
 

@@ -1,0 +1,110 @@
+"""The contract that every format's reader keeps, then what is particular to each."""
+
+import numpy as np
+import pytest
+import scipy.io
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedfault import InputError
+from fedfault.signals.readers import open_recording
+from tests.helpers import read_all
+
+# Each writes (samples, channels).
+WRITERS = {
+    "a.csv": lambda path, x: np.savetxt(path, x, delimiter=","),
+    "a.npy": np.save,
+    "rows.npy": lambda path, x: np.save(path, np.ascontiguousarray(x.T)),
+    "fortran.npy": lambda path, x: np.save(path, np.asfortranarray(x).astype(">f4")),
+    "a.npz": lambda path, x: np.savez_compressed(path, signal=x),
+    "named.npz": lambda path, x: np.savez(path, **{f"c{i}": c for i, c in enumerate(x.T)}),
+    "a.mat": lambda path, x: scipy.io.savemat(path, {"data": x}),
+    "A.WAV": lambda path, x: soundfile.write(path, x, 8000, "FLOAT"),
+    "a.flac": lambda path, x: soundfile.write(path, x, 8000, "PCM_24"),
+}
+
+
+def noise(samples, channels, seed=0):
+    return np.random.default_rng(seed).uniform(-0.9, 0.9, (samples, channels))
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@given(samples=st.integers(20, 300), channels=st.integers(1, 4), data=st.data())
+def test_any_stretch_reads_back_equal(tmp_path, name, samples, channels, data):
+    values = noise(samples, channels)
+    WRITERS[name](tmp_path / name, values)
+    start = data.draw(st.integers(0, samples - 1))
+    stop = data.draw(st.integers(start + 1, samples))
+    with open_recording(tmp_path / name) as recording:
+        assert (recording.header.samples, len(recording.header.channels)) == (samples, channels)
+        block = recording.read(start, stop, list(range(channels)))
+    np.testing.assert_allclose(block.T, values[start:stop], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", [name for name in WRITERS if name != "a.csv"])
+@given(share=st.floats(0, 0.98))
+def test_a_truncated_file_is_refused_by_name(tmp_path, name, share):
+    path = tmp_path / name
+    WRITERS[name](path, noise(5000, 2))
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(InputError, match=name):
+        read_all(path)
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.mat", "A.WAV"])
+def test_nan_is_located(tmp_path, name):
+    values = noise(100, 2)
+    values[41, 1] = np.nan
+    WRITERS[name](tmp_path / name, values)
+    with pytest.raises(InputError, match="ch2 is NaN or empty at sample 42"):
+        read_all(tmp_path / name)
+
+
+def test_scalars_and_time_vectors_give_rate_and_speed(tmp_path):
+    x, y = noise(100, 2).T
+    scipy.io.savemat(tmp_path / "a.mat", {"run7": {"x": x, "y": y, "Fs": 5120, "RPM": 1797}})
+    np.savez(tmp_path / "b.npz", x=x, time=np.arange(100) / 250, note="text", gains=[1, 2])
+    first, second = read_all(tmp_path / "a.mat")[0], read_all(tmp_path / "b.npz")[0]
+    assert ([c.name for c in first.channels], first.sample_rate, first.rpm) == (
+        ["x", "y"],
+        5120,
+        1797,
+    )
+    assert ([c.name for c in second.channels], second.sample_rate) == (["x"], 250)
+
+
+def test_two_recordings_in_one_file_need_a_choice(tmp_path):
+    path = tmp_path / "two.mat"
+    scipy.io.savemat(path, {"X098_DE": noise(90, 1), "X099_DE": noise(100, 1)})
+    with pytest.raises(InputError, match=r"X098_DE, X099_DE.*'X099\*'"):
+        read_all(path)
+    assert read_all(path, ["x099*"])[0].samples == 100
+
+
+class Trap:
+    def __init__(self, marker):
+        self.marker = marker
+
+    def __reduce__(self):
+        return open, (str(self.marker), "w")
+
+
+def test_pickles_are_never_loaded(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([Trap(tmp_path / "sprung")] * 20), allow_pickle=True)
+    with pytest.raises(InputError, match="holds no signal"):
+        read_all(tmp_path / "a.npy")
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_other_refusals(tmp_path):
+    np.save(tmp_path / "cube.npy", np.zeros((3, 4, 50)))
+    (tmp_path / "a.docx").write_text("words")
+    for name, message in [
+        ("cube.npy", r"shape \(3, 4, 50\)"),
+        ("a.docx", "cannot read '.docx'"),
+        ("absent.wav", "no such file"),
+        (".", "a folder"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read_all(tmp_path / name)
