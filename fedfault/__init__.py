@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fedfault.api.inspection import inspect
     from fedfault.api.listing import manifest
     from fedfault.api.reporting import report
+    from fedfault.api.studying import study
     from fedfault.api.training import train
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "manifest",
     "predict",
     "report",
+    "study",
     "train",
 ]
 
@@ -37,6 +39,7 @@ _MODULES = {
     "manifest": "listing",
     "predict": "diagnosing",
     "report": "reporting",
+    "study": "studying",
     "train": "training",
 }
 

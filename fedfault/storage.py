@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, in folders that have one writer."""
 
 import os
 from collections.abc import Iterator
@@ -7,9 +7,11 @@ from pathlib import Path
 from secrets import token_hex
 from typing import BinaryIO
 
+from fedfault.errors import InputError
+
 StrPath = str | os.PathLike[str]
 
-PARTIAL_SUFFIX = ".partial"
+_PARTIAL, _LOCK = ".partial", ".lock"
 
 
 @contextmanager
@@ -19,7 +21,7 @@ def atomic_file(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     Caches pass `durable=False`: they can be rebuilt, and a flush to disk per entry is slow.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{token_hex(8)}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f".{token_hex(8)}{_PARTIAL}")
     try:
         with partial.open("xb") as file:
             yield file
@@ -34,3 +36,37 @@ def atomic_file(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) -> None:
     with atomic_file(path, durable=durable) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def require_empty(folder: Path) -> None:
+    """Empty but for what a process leaves that was killed before its first write."""
+    if folder.exists() and not (
+        folder.is_dir()
+        and all(file.name == _LOCK or file.match(f".*{_PARTIAL}") for file in folder.iterdir())
+    ):
+        raise InputError(f"{folder}: already exists. Choose a new or empty folder as --out.")
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer. If nothing comes of it, no new folder stays behind."""
+    from filelock import FileLock, Timeout  # readers need not wait for this import
+
+    existed = folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"{folder}: another run is writing here. Wait for it, or choose another --out."
+        ) from None
+    try:
+        for leftover in folder.rglob(f".*{_PARTIAL}"):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+        (folder / _LOCK).unlink(missing_ok=True)
+        if not existed and not any(folder.iterdir()):
+            folder.rmdir()

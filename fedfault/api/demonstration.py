@@ -11,7 +11,7 @@ from fedfault.diagnosis.run import Run
 from fedfault.errors import InputError, suggest
 from fedfault.signals.synthetic import MACHINES
 from fedfault.signals.synthetic.plants import Manifests, write_plants
-from fedfault.storage import StrPath
+from fedfault.storage import StrPath, require_empty
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,7 @@ def demo(out: StrPath | None = None, *, machine: str = "bearing", seed: int = 0)
     if machine not in MACHINES:
         raise InputError(f"There is no machine '{machine}'. {suggest(machine, MACHINES)}")
     folder = _unused_name() if out is None else Path(out)
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder}: already exists. Choose a new or empty folder as --out.")
+    require_empty(folder)
     with progress.shown():
         manifests = write_plants(folder / "synthetic", MACHINES[machine], seed=seed)
         settings = {**MACHINES[machine].settings, "title": f"Demo: a synthetic {machine}"}

@@ -1,6 +1,7 @@
 """`load`, `predict` and `evaluate`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from fedfault.diagnosis.evaluation import Evaluation
 from fedfault.diagnosis.model import Verdict
@@ -13,16 +14,9 @@ def load(run: StrPath) -> Run:
     return Run(run)
 
 
-def predict(
-    run: StrPath,
-    sources: StrPath | Sequence[StrPath],
-    *,
-    sample_rate: float | None = None,
-    rpm: float | None = None,
-    channels: Sequence[str] = (),
-) -> list[Verdict]:
-    """One verdict per recording or manifest row. To diagnose often, `load` the run once."""
-    return Run(run).predict(sources, sample_rate=sample_rate, rpm=rpm, channels=channels)
+def predict(run: StrPath, sources: StrPath | Sequence[StrPath], **given: Any) -> list[Verdict]:
+    """`load(run).predict(sources, ...)`. To diagnose often, load the run once."""
+    return Run(run).predict(sources, **given)
 
 
 def evaluate(

@@ -22,6 +22,10 @@ Rpm = Annotated[float | None, Option(min=0, help="Shaft speed, where no manifest
 Channels = Annotated[
     list[str] | None, Option(metavar="PATTERN", help="Read only these, such as '*DE*'. Repeatable.")
 ]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Override a recipe key. Repeatable."),
+]
 
 
 class Format(StrEnum):
@@ -92,9 +96,7 @@ def train(
     strategy: Annotated[
         str | None, Option(metavar="NAME|FILE", help="A recipe, such as exact or fedavg.")
     ] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key. Repeatable.")
-    ] = None,
+    settings: Settings = None,
     seed: Annotated[int | None, Option(min=0, show_default="0")] = None,
     engine: Annotated[str, Option(metavar="local|ray", help="In-process, or on Ray.")] = "local",
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
@@ -122,12 +124,20 @@ def predict(
     sample_rate: SampleRate = None,
     rpm: Rpm = None,
     channels: Channels = None,
+    site: Annotated[str, Option(help="For a run with a model, or an alignment, per site.")] = "",
+    condition: Annotated[str, Option(help="For a run that aligns by condition.")] = "",
 ) -> None:
     """Diagnose recordings: one verdict per file or manifest row."""
     from fedfault.cli import tables
 
     verdicts = fedfault.predict(
-        run, files, sample_rate=sample_rate, rpm=rpm, channels=channels or ()
+        run,
+        files,
+        sample_rate=sample_rate,
+        rpm=rpm,
+        channels=channels or (),
+        site=site,
+        condition=condition,
     )
     tables.show_verdicts(verdicts, output)
 
@@ -148,6 +158,41 @@ def evaluate(
         print(evaluation.model_dump_json(indent=2))
     else:
         tables.show_evaluation(evaluation)
+
+
+@app.command()
+def study(
+    name: Annotated[str, Argument(help="strategies, models or heterogeneity.")],
+    manifest: Annotated[Path, Argument(help="A table with path, label and site columns.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder, or one to continue.")],
+    test: Annotated[Path | None, Option(metavar="MANIFEST", help="Score on these rows.")] = None,
+    only: Annotated[
+        str,
+        Option(metavar="A,B", help="These strategies, models or scenarios.", show_default="all"),
+    ] = "",
+    strategy: Annotated[
+        str | None,
+        Option(metavar="NAME|FILE", help="What trains the networks.", show_default="fedavg"),
+    ] = None,
+    settings: Settings = None,
+    seeds: Annotated[int, Option(min=1)] = 3,
+    jobs: Annotated[int | None, Option(min=1, help="Trials at once.", show_default="cores")] = None,
+) -> None:
+    """Compare methods fairly on your recordings."""
+    from fedfault.cli import tables
+
+    result = fedfault.study(
+        name,
+        manifest,
+        out,
+        test=test,
+        strategy=strategy,
+        settings=settings or (),
+        only=only.replace(",", " ").split(),
+        seeds=seeds,
+        jobs=jobs,
+    )
+    tables.show_study(result)
 
 
 @app.command()

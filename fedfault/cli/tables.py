@@ -21,6 +21,7 @@ from fedfault.spreadsheet import to_csv
 
 if TYPE_CHECKING:
     from fedfault.api.demonstration import Demo
+    from fedfault.studies.conduct import Study
 
 _GAINS_SHOWN = 4  # the report has them all
 
@@ -76,6 +77,18 @@ def show_demo(demo: "Demo") -> None:
         f"plant: {demo.evaluation.accuracy:.0%} right, macro-F1 {demo.evaluation.macro_f1:.2f}."
     )
     say(f"For each verdict, run: fedfault predict {demo.run.path} {demo.manifests.later}")
+
+
+def show_study(study: "Study") -> None:
+    say(study.document.headline, "bold")
+    for section in study.document.sections:
+        if section.on_terminal and section.table:
+            say(f"\n{section.title}", "bold")
+            show_table(section.table.headings, section.table.rows)
+    say()
+    for note in study.document.notes:
+        say(note, "dim")
+    say(f"Plots and all figures: {study.path / 'study.html'}, {study.path / 'results.csv'}")
 
 
 def show_verdicts(verdicts: Sequence[Verdict], output: str) -> None:

@@ -6,15 +6,18 @@ from pathlib import Path
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
+from flwr.clientapp.mod import adaptiveclipping_mod, fixedclipping_mod
 
+from fedfault.clients.census import take_census
 from fedfault.clients.config import SiteConfig, own_setting
+from fedfault.clients.index import open_site
 from fedfault.clients.offer import make_offer
-from fedfault.clients.preparation import open_site, take_census
 from fedfault.errors import InputError, describe
 from fedfault.storage import write_atomically
 from fedfault.strategies import strategy_class
-from fedfault.strategies.base import FaultStrategy, Site
-from fedfault.strategies.payloads import Briefing, Invitation, SiteError, carrying, unpacked
+from fedfault.strategies.base import FaultStrategy
+from fedfault.strategies.payloads import CONFIG, Briefing, Invitation, SiteError, carrying, unpacked
+from fedfault.strategies.site import Site
 
 
 def keep_errors_at_the_site(
@@ -37,26 +40,41 @@ def keep_errors_at_the_site(
     return Message(reply, reply_to=message)
 
 
+def clip_if_asked(
+    message: Message, context: Context, handle: Callable[[Message, Context], Message]
+) -> Message:
+    """Flower's client-side DP wrappers add noise for a clipping that they leave to the site."""
+    if "clipping_norm" not in message.content.config_records[CONFIG]:
+        return handle(message, context)
+    adaptive = "Adaptive" in (unpacked(message.content, Briefing).recipe.wrapper or "")
+    return (adaptiveclipping_mod if adaptive else fixedclipping_mod)(message, context, handle)
+
+
 app = ClientApp(mods=[keep_errors_at_the_site])
 
 
 @app.query("offer")
 def offer(message: Message, context: Context) -> Message:
-    patterns = unpacked(message.content, Invitation).channels
-    answer = make_offer(SiteConfig.of(context.node_config), patterns)
-    return Message(carrying(answer), reply_to=message)
+    invitation = unpacked(message.content, Invitation)
+    config = SiteConfig.of(context.node_config, invitation.pooled)
+    return Message(carrying(make_offer(config, invitation.channels)), reply_to=message)
 
 
 @app.query("census")
 def census(message: Message, context: Context) -> Message:
-    answer = take_census(SiteConfig.of(context.node_config), unpacked(message.content, Briefing))
-    return Message(carrying(answer), reply_to=message)
+    return Message(carrying(take_census(*_briefed(message, context))), reply_to=message)
 
 
-@app.train()
+@app.train(mods=[clip_if_asked])
 def train(message: Message, context: Context) -> Message:
     strategy, site = _resume(message, context)
     return Message(strategy.train_at_site(site, message.content), reply_to=message)
+
+
+@app.query("strategy")
+def query(message: Message, context: Context) -> Message:
+    strategy, site = _resume(message, context)
+    return Message(carrying(strategy.answer_at_site(site, message.content)), reply_to=message)
 
 
 @app.evaluate()
@@ -65,7 +83,11 @@ def evaluate(message: Message, context: Context) -> Message:
     return Message(carrying(strategy.validate_at_site(site, message.content)), reply_to=message)
 
 
-def _resume(message: Message, context: Context) -> tuple[FaultStrategy, Site]:
+def _briefed(message: Message, context: Context) -> tuple[SiteConfig, Briefing]:
     briefing = unpacked(message.content, Briefing)
-    site = open_site(SiteConfig.of(context.node_config), briefing)
-    return strategy_class(briefing.recipe)(briefing), site
+    return SiteConfig.of(context.node_config, briefing.recipe.strategy == "pooled"), briefing
+
+
+def _resume(message: Message, context: Context) -> tuple[FaultStrategy, Site]:
+    config, briefing = _briefed(message, context)
+    return strategy_class(briefing.recipe)(briefing), open_site(config, briefing)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from flwr.app import UserConfig
-from platformdirs import user_cache_path
+from platformdirs import user_cache_path, user_state_path
 
 from fedfault.errors import InputError, suggest
 from fedfault.signals.cache import Cache
@@ -50,9 +50,11 @@ class SiteConfig:
     site: str  # chooses among a manifest's sites, or names a manifest that has none
     partition: tuple[int, int] | None  # in simulation: this site's position, and how many there are
     min_windows: int
+    state: Path  # unlike the cache, this cannot be rebuilt
+    pooled: bool  # a baseline in simulation: this one node holds every site's rows
 
     @classmethod
-    def of(cls, node_config: UserConfig) -> "SiteConfig":
+    def of(cls, node_config: UserConfig, pooled: bool) -> "SiteConfig":
         simulation = own_setting(node_config, "simulation-manifest")
         partition = None
         if "manifest" not in node_config and simulation and "partition-id" in node_config:
@@ -69,6 +71,8 @@ class SiteConfig:
             site=str(node_config.get("site", "")),
             partition=partition,
             min_windows=int(node_config.get("min-windows", MIN_WINDOWS)),
+            state=Path(own_setting(node_config, "state") or user_state_path("fedfault")),
+            pooled=pooled and partition is not None,
         )
 
     @property
@@ -78,6 +82,8 @@ class SiteConfig:
     def rows(self) -> tuple[str, list[Row]]:
         """The site's name and its training rows."""
         sites = training_sites(self.manifest, self.simulated)
+        if self.pooled:
+            sites = {"pooled": [row for rows in sites.values() for row in rows]}
         if self.partition:
             position, count = self.partition
             if count != len(sites):

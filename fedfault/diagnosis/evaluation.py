@@ -7,7 +7,7 @@ import numpy as np
 from fedfault.diagnosis.model import Verdict
 from fedfault.diagnosis.scores import Scores, confusion_of
 from fedfault.diagnosis.tally import confidence_bins
-from fedfault.signals.manifest import Row, spelling_key
+from fedfault.signals.manifest import Row, first_spellings, spelling_key
 
 
 class Evaluation(Scores):
@@ -21,7 +21,7 @@ class Evaluation(Scores):
 
 
 def evaluate(rows: Sequence[Row], verdicts: Sequence[Verdict], known: Sequence[str]) -> Evaluation:
-    classes = _first_spellings([*known, *(row.label for row in rows)])
+    classes = first_spellings([*known, *(row.label for row in rows)])
     numbers = {key: number for number, key in enumerate(classes)}
     names = list(classes.values())
     truth = np.array([numbers[spelling_key(row.label)] for row in rows])
@@ -39,17 +39,10 @@ def evaluate(rows: Sequence[Row], verdicts: Sequence[Verdict], known: Sequence[s
             site: Scores.of(
                 confusion_of(truth[site_of == key], guess[site_of == key], len(names)), names
             )
-            for key, site in sorted(_first_spellings([row.site for row in rows]).items())
+            for key, site in sorted(first_spellings([row.site for row in rows]).items())
             if site
         },
         classes=names,
         unknown_labels=names[len(known) :],
         confusion=confusion.tolist(),
     )
-
-
-def _first_spellings(names: Sequence[str]) -> dict[str, str]:
-    spellings: dict[str, str] = {}
-    for name in names:
-        spellings.setdefault(spelling_key(name), name)
-    return spellings

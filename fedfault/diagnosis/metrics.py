@@ -8,8 +8,25 @@ from fedfault.signals.splits import SplitKind
 
 # Where a score comes from: sites that the model never saw, or windows kept out of its training.
 Basis = Literal["unseen_site", "held_out"]
-Outcome = Literal["helps", "mixed", "hurts", "no clear change", "not validated"]
+Outcome = Literal["helps", "mixed", "hurts", "no clear change", "not validated", "baseline"]
 RELIABLE_F1 = 0.5  # from here on a gained fault counts as one that the site can now find
+
+
+Scenario = Literal["alike", "uneven", "mixed_between", "mixed_within"]
+MIXED_SHARE = 0.2  # of a class's variance; from here on, conditions count as different
+
+
+class Heterogeneity(Payload):
+    scenario: Scenario
+    between_sites: float | None  # share of a class's variance; None if no two sites share a class
+    within_sites: dict[str, float]  # likewise, for each site that has several conditions
+    label_skew: float
+
+
+class Absence(Payload):
+    site: str
+    round: int | None  # None after the last round
+    reason: str
 
 
 class Traffic(Payload):
@@ -54,3 +71,5 @@ class Metrics(Payload):
     sites: list[SiteMetrics]
     rounds: list[RoundMetrics]
     exchanges: int
+    left_out: list[Absence]
+    heterogeneity: Heterogeneity | None

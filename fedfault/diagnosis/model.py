@@ -10,17 +10,18 @@ from fedfault import progress
 from fedfault.codec import Payload
 from fedfault.diagnosis.tally import probabilities
 from fedfault.models.discriminant import Discriminant
-from fedfault.models.neural import Network
+from fedfault.models.neural import Network, SiteNetworks
+from fedfault.models.trees import Trees
 from fedfault.signals.cache import feature_blocks
 from fedfault.signals.clips import Clip, by_file
 from fedfault.signals.levels import LevelRange, clipped_channel
-from fedfault.signals.manifest import Row
+from fedfault.signals.manifest import Row, spelling_key
 from fedfault.signals.plan import Plan
 from fedfault.signals.readers import open_recording
 from fedfault.signals.recording import Recording
 from fedfault.signals.scaling import Scaler
 
-Classifier = Discriminant | Network
+Classifier = Discriminant | Network | SiteNetworks | Trees
 
 
 class Verdict(Payload):
@@ -52,13 +53,16 @@ class Model(Payload):
 
     def _verdict(self, row: Row, recording: Recording) -> Verdict:
         clip = Clip.of(row, recording.header, self.plan)
+        classifier, domain = self.classifier, self.plan.domain_of(row.site, row.condition)
+        if isinstance(classifier, SiteNetworks):
+            classifier = classifier.networks.get(spelling_key(row.site), classifier)
         scores, levels, distances = [], [], []
         for features, block_levels in feature_blocks(clip, recording):
-            scaled = self.scaler(features)
-            scores.append(self.classifier.scores(scaled))
+            scaled = self.scaler(features, domain)
+            scores.append(classifier.scores(scaled))
             levels.append(block_levels)
-            if isinstance(self.classifier, Discriminant):
-                distances.append(self.classifier.distances(scaled))
+            if isinstance(classifier, Discriminant):
+                distances.append(classifier.distances(scaled))
         chances = probabilities(np.concatenate(scores).mean(0), self.temperature)
 
         names = [recording.header.channels[position].name for position in clip.positions]
@@ -69,6 +73,8 @@ class Model(Payload):
             reason = doubt
         elif (clipped := clipped_channel(samples)) is not None:
             reason = f"clipped: {names[clipped]} reaches the end of its range"
+        elif self.scaler.offsets and domain not in self.scaler.offsets:
+            reason = f"unfamiliar: the model aligns by {self.plan.alignment}, and lacks this one"
         elif self.distance_limit and np.median(np.concatenate(distances)) > self.distance_limit:
             reason = "unfamiliar: unlike every class in training"
         elif chances.max() < self.review_below:

@@ -36,6 +36,8 @@ class Run:
         sample_rate: float | None = None,
         rpm: float | None = None,
         channels: Sequence[str] = (),
+        site: str = "",
+        condition: str = "",
     ) -> list[Verdict]:
         """One verdict per recording or manifest row, in order.
 
@@ -44,6 +46,7 @@ class Run:
         rows: list[Row] = []
         for path in map(Path, [sources] if isinstance(sources, str | PathLike) else sources):
             rows += read_manifest(path) if is_manifest(path) else [Row.of_file(path)]
+        rows = [replace(r, site=r.site or site, condition=r.condition or condition) for r in rows]
         return self._diagnose(rows, sample_rate, rpm, channels)
 
     def evaluate(

@@ -1,8 +1,7 @@
 """The run folder: its files, its format's version, and who may write to it."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -11,10 +10,9 @@ from fedfault.codec import Payload
 from fedfault.diagnosis.metrics import Metrics
 from fedfault.diagnosis.model import Model
 from fedfault.errors import InputError
-from fedfault.storage import PARTIAL_SUFFIX, write_atomically
+from fedfault.storage import require_empty, write_atomically
 
 RUN_FORMAT = 1  # covers every file in the folder
-_LOCK = ".lock"
 
 T = TypeVar("T")
 
@@ -43,32 +41,7 @@ class RunFolder:
                 f"{self.path}: already holds a run. Choose another --out, or continue it with "
                 "--resume."
             )
-        if self.path.exists() and not (self.path.is_dir() and all(map(_is_scrap, self._files()))):
-            raise InputError(f"{self.path}: already exists. Choose a new or empty folder as --out.")
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Be the folder's only writer. If nothing comes of it, no new folder stays behind."""
-        from filelock import FileLock, Timeout  # readers need not wait for this import
-
-        existed = self.path.exists()
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"{self.path}: another run is writing here. Wait for it, or choose another --out."
-            ) from None
-        try:
-            for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
-            yield
-        finally:
-            lock.release()
-            (self.path / _LOCK).unlink(missing_ok=True)
-            if not existed and not self._files():
-                self.path.rmdir()
+        require_empty(self.path)
 
     def record(self) -> RunRecord:
         if not self.is_run():
@@ -89,6 +62,11 @@ class RunFolder:
 
     def metrics(self) -> Metrics:
         return self._read("metrics.json", Metrics.model_validate_json)
+
+    @property
+    def site_state(self) -> Path:
+        """Where simulated sites keep their state, so that the folder holds all that resumes it."""
+        return self.path / "sites"
 
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
@@ -112,9 +90,6 @@ class RunFolder:
         write_atomically(self.path / name, content)
         return self.path / name
 
-    def _files(self) -> list[Path]:
-        return list(self.path.iterdir())
-
     def _parse_record(self, data: bytes) -> RunRecord:
         stated = json.loads(data)
         if isinstance(stated, dict) and stated.get("format", RUN_FORMAT) != RUN_FORMAT:
@@ -131,8 +106,3 @@ class RunFolder:
             return parse((self.path / name).read_bytes())
         except (FileNotFoundError, ValueError) as error:
             raise InputError(f"{self.path / name}: missing or damaged. {mend}") from error
-
-
-def _is_scrap(file: Path) -> bool:
-    """What a run that was killed before its first write leaves behind."""
-    return file.name == _LOCK or (file.name.startswith(".") and file.suffix == PARTIAL_SUFFIX)

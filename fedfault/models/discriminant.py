@@ -29,6 +29,10 @@ class ClassSums(Sums):
             products += flat.T @ flat
         return cls(counts=counts, totals=totals, products=products)
 
+    @staticmethod
+    def shapes(classes: int, size: int) -> dict[str, tuple[int, ...]]:
+        return {"counts": (classes,), "totals": (classes, size), "products": (size, size)}
+
 
 class Linear(Payload):
     weights: Array  # (classes, features)

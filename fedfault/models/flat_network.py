@@ -4,12 +4,13 @@ Sending, averaging and stepping a model is then one operation, not one per layer
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Self
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fedfault.codec import Array
 from fedfault.errors import InputError
@@ -17,6 +18,8 @@ from fedfault.models.networks import build
 from fedfault.models.neural import Architecture, Weights
 
 _SCORING_VALUES = 2**19  # of input at a time
+_ONE_THREAD_VALUES = 4096  # up to this size of input, threads cost more than they gain
+_NEVER = -1e6  # the score of a class that was not shown; weights must stay finite
 
 
 def choose_device(name: str) -> torch.device:
@@ -25,28 +28,15 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-@contextmanager
-def repeatable(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeded, with deterministic kernels, and leaving the caller's random state as it was."""
-    on_gpu = device.type == "cuda"
-    with (
-        torch.random.fork_rng([device] if on_gpu else []),
-        torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-    ):
-        torch.default_generator.manual_seed(seed)
-        if on_gpu:
-            torch.cuda.manual_seed(seed)
-        yield
-
-
 class FlatNetwork:
     def __init__(self, architecture: Architecture, device: str, seed: int = 0) -> None:
+        self.architecture = architecture
         self.device = choose_device(device)
-        with repeatable(seed, torch.device("cpu")):  # the same start on every device
+        with self.repeatable(seed):  # built on the CPU, so it starts the same on every device
             self.module = build(architecture).to(self.device)
         layers = [layer for layer in self.module.parameters() if layer.requires_grad]
         self.parameters = nn.utils.parameters_to_vector(layers).detach()
-        self.gradient = self.parameters.grad = torch.zeros_like(self.parameters)
+        self.gradient = torch.zeros_like(self.parameters)
         sizes = [layer.numel() for layer in layers]
         views = zip(layers, self.parameters.split(sizes), self.gradient.split(sizes), strict=True)
         for layer, values, gradient in views:
@@ -72,8 +62,52 @@ class FlatNetwork:
     def scores(self, features: Array) -> Array:
         self.module.eval()
         batches = self.tensor(features).split(max(1, _SCORING_VALUES // features[0].size))
-        with torch.no_grad(), repeatable(0, self.device):
+        with torch.no_grad(), self.repeatable(0):
             return torch.cat([self.module(batch) for batch in batches]).double().cpu().numpy()
+
+    @property
+    def head(self) -> nn.Linear:
+        """The last layer."""
+        layers = [layer for layer in self.module.modules() if isinstance(layer, nn.Linear)]
+        if (
+            not layers
+            or layers[-1].out_features != self.architecture.classes
+            or (layers[-1].bias is None)
+        ):
+            raise InputError(
+                f"{self.architecture.name} does not end in a Linear layer with a bias and an "
+                "output per class, so its last layer cannot be refitted. Set refit=false."
+            )
+        return layers[-1]
+
+    def embeddings(self, features: Array) -> Array:
+        """What the last layer is given."""
+        seen: list[torch.Tensor] = []
+        with self.head.register_forward_pre_hook(lambda layer, inputs: seen.append(inputs[0])):
+            self.scores(features)
+        return torch.cat(seen).double().cpu().numpy()
+
+    def set_head(self, weights: Array, bias: Array) -> None:
+        self.head.weight.data.copy_(self.tensor(weights))
+        self.head.bias.data.copy_(self.tensor(bias.clip(min=_NEVER)))
+
+    @contextmanager
+    def repeatable(self, seed: int) -> Iterator[None]:
+        """Seeded, with deterministic kernels, and leaving the caller's settings as they were."""
+        threads, on_gpu = torch.get_num_threads(), self.device.type == "cuda"
+        with ExitStack() as restore:
+            restore.enter_context(torch.random.fork_rng([self.device] if on_gpu else []))
+            torch.default_generator.manual_seed(seed)
+            if on_gpu:
+                torch.cuda.manual_seed(seed)
+                restore.enter_context(
+                    torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+                )
+                restore.enter_context(sdpa_kernel(SDPBackend.MATH))
+            if self.architecture.channels * self.architecture.length <= _ONE_THREAD_VALUES:
+                torch.set_num_threads(1)
+                restore.callback(torch.set_num_threads, threads)
+            yield
 
     def _buffers(self) -> list[torch.Tensor]:
         return [buffer for buffer in self.module.buffers() if buffer.is_floating_point()]

@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
 from fedfault.codec import Array, Payload
 
 if TYPE_CHECKING:
@@ -11,13 +13,31 @@ if TYPE_CHECKING:
 # "parameters", and "buffers" if the network has any: each is one flat float32 array.
 Weights = dict[str, Array]
 
+NETWORKS = ("cnn1d", "cnn2d", "gru", "lstm", "tcn", "transformer", "mlp")
+_OF_SEQUENCES = ("gru", "lstm", "tcn", "transformer")
+
 
 class Architecture(Payload):
-    name: str
+    name: str  # one of NETWORKS, or the import path of a torch module
     channels: int
     length: int  # values per channel
     classes: int
     waveform: bool  # whether a position along the input is a moment in time, and so means nothing
+
+    @property
+    def has_axis(self) -> bool:
+        """Whether a channel's values run along time or frequency, or are a few statistics."""
+        return self.length >= 16
+
+    def objection(self) -> str | None:
+        """Why this network makes no sense on this input."""
+        if self.name == "mlp" and self.waveform:
+            return "a window starts at any phase, so no input of it has a fixed meaning"
+        if self.name == "cnn2d" and self.channels == 1 and not self.waveform:
+            return "one channel of features makes no image"
+        if self.name in _OF_SEQUENCES and not self.has_axis and self.channels < 3:
+            return f"{self.channels} channel(s) of {self.length} values make no sequence"
+        return None
 
 
 class Network(Payload):
@@ -33,3 +53,16 @@ class Network(Payload):
 
     def scores(self, features: Array) -> Array:
         return self._network.scores(features)
+
+
+class SiteNetworks(Payload):
+    """A network per site."""
+
+    kind: Literal["site_networks"] = "site_networks"
+    networks: dict[str, Network]  # by the spelling key of the site's name
+
+    def scores(self, features: Array) -> Array:
+        """For a recording of none of the sites: the mean of their probabilities."""
+        scores = np.stack([network.scores(features) for network in self.networks.values()])
+        chances = scores - np.logaddexp.reduce(scores, axis=2, keepdims=True)
+        return np.asarray(np.logaddexp.reduce(chances, axis=0))

@@ -3,7 +3,33 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from fedfault.diagnosis.metrics import RELIABLE_F1, Metrics, SiteMetrics
+from fedfault.diagnosis.metrics import RELIABLE_F1, Metrics, Scenario, SiteMetrics
+
+SCENARIOS: dict[Scenario, tuple[str, str]] = {
+    "alike": (
+        "one condition, ample data",
+        "The sites' recordings are alike and each has enough of them, so a site alone would come "
+        "close. Expect federating to add little; any strategy will do.",
+    ),
+    "uneven": (
+        "one condition, uneven data",
+        "The sites work alike but hold different faults, or few recordings. Federating gains most "
+        "here. A network forgets other sites' faults as it trains locally, so use exact, or few "
+        "local epochs with distillation or refit.",
+    ),
+    "mixed_between": (
+        "a different condition at each site",
+        "The same class looks different from site to site. Federating widens the conditions that "
+        "the model knows, but trust it less at a site unlike all of these. With a network, try "
+        "alignment=site.",
+    ),
+    "mixed_within": (
+        "several conditions within a site",
+        "The same class looks different even within one site, the hardest case for a network. "
+        "Record every fault under every condition; with a network, give the manifest a condition "
+        "column and try alignment=condition.",
+    ),
+}
 
 
 def figure(score: float | None) -> str:
@@ -20,6 +46,10 @@ def best_first(gained: Mapping[str, float | None]) -> list[tuple[str, float | No
 
 def headline(metrics: Metrics) -> str:
     sites = metrics.sites
+    if sites[0].outcome == "baseline":
+        return (
+            f"A baseline ({metrics.strategy}, {metrics.model}), so there is no federation to judge."
+        )
     if len(sites) == 1:
         return "One site trained alone, so there is no federation to judge."
     outcomes = Counter(site.outcome for site in sites)
@@ -40,6 +70,8 @@ def basis_notes(metrics: Metrics) -> list[str]:
     unseen = [site.name for site in metrics.sites if site.basis == "unseen_site"]
     held_out = [site.name for site in metrics.sites if site.basis == "held_out"]
     notes = []
+    if metrics.sites[0].outcome == "baseline":
+        return ["In place of a federated score stands the baseline's macro-F1 on held-out windows."]
     if unseen:
         notes.append(
             "Alone and federated: macro-F1 on the classes that the site holds, measured at other "
@@ -57,6 +89,12 @@ def basis_notes(metrics: Metrics) -> list[str]:
 def cautions(metrics: Metrics, most: int = 4) -> list[str]:
     """What limits the figures, naming at `most` that many cases of each kind."""
     notes = []
+    absences: dict[tuple[str, str], list[str]] = {}
+    for each in metrics.left_out:
+        when = f"round {each.round}" if each.round else "validation"
+        absences.setdefault((each.site, each.reason), []).append(when)
+    for (site, reason), times in absences.items():
+        notes.append(f"{site} was left out of {_some(times, most)}: {reason}.")
     if metrics.not_validated:
         notes.append(
             f"Not validated, as no second site tested them: {_some(metrics.not_validated, most)}."

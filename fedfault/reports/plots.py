@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedfault.diagnosis.metrics import RoundMetrics, Validation
+from fedfault.reports.document import Plot
 
 BLUE, GREY = "#1c5d99", "#8a94a0"
 
@@ -68,3 +69,26 @@ def reliability(validation: Validation) -> str:
         plot.axes.scatter(confidence, right, sizes, color=BLUE, zorder=3, clip_on=False)
         plot.axes.set(xlim=(0, 1), ylim=(0, 1.02))
     return plot.svg
+
+
+def lines(plot: Plot) -> str:
+    palette = matplotlib.colormaps["tab10"]
+    with drawing(plot.x_label, plot.y_label) as picture:
+        axes, legend = picture.axes, {}
+        for line in plot.lines:
+            runs, colour = np.array(line.runs), palette(line.colour % 10)
+            [legend[line.label]] = axes.plot(
+                line.x,
+                runs.mean(0),
+                color=colour,
+                linestyle="--" if line.dashed else "-",
+                linewidth=0.6 if line.thin else 1.6,
+                alpha=0.6 if line.thin else 1,
+                marker="o" if len(line.x) < 6 else "",
+            )
+            if not line.thin:
+                axes.fill_between(line.x, runs.min(0), runs.max(0), color=colour, alpha=0.12, lw=0)
+        axes.set_ylim(0, 1.02)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.legend(legend.values(), legend, fontsize=8, ncols=2, loc="lower right")
+    return picture.svg

@@ -1,11 +1,13 @@
 """What both engines need to federate one manifest's sites on this machine."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 from flwr.app import UserConfig
 
 from fedfault.clients.app import app as client_app
+from fedfault.diagnosis.run_folder import RunFolder
 from fedfault.runtime.grid import InProcessGrid
 from fedfault.servers.app import app as server_app
 
@@ -23,7 +25,11 @@ class Simulation:
         return self.scratch / "site-error.txt"
 
     def node_settings(self) -> dict[str, str]:
-        return {"simulation-manifest": str(self.manifest), "error-file": str(self.error_file)}
+        return {
+            "simulation-manifest": str(self.manifest),
+            "error-file": str(self.error_file),
+            "state": str(RunFolder(Path(str(self.run_config["out"]))).site_state),
+        }
 
 
 def run_in_process(simulation: Simulation) -> None:
@@ -32,4 +38,10 @@ def run_in_process(simulation: Simulation) -> None:
         for number in range(simulation.sites)
     ]
     grid = InProcessGrid(client_app, nodes)
-    server_app(grid, grid.server_context(simulation.run_config))
+    flower_log = logging.getLogger("flwr")
+    level = flower_log.level
+    flower_log.setLevel(logging.WARNING)  # its lines per round would bury the progress bars
+    try:
+        server_app(grid, grid.server_context(simulation.run_config))
+    finally:
+        flower_log.setLevel(level)

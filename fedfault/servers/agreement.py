@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fedfault.errors import InputError
 from fedfault.signals.channels import name_key
-from fedfault.signals.manifest import spelling_key
+from fedfault.signals.manifest import first_spellings
 from fedfault.signals.plan import Plan, SignalSettings, default_window
 from fedfault.signals.recording import Channel
 from fedfault.strategies.payloads import Offer
@@ -15,9 +15,7 @@ from fedfault.strategies.recipe import Recipe
 def agree_on_classes(offers: Sequence[Offer]) -> list[str]:
     """Every label under its commonest spelling."""
     rows = sum((Counter(offer.labels) for offer in offers), Counter[str]())
-    classes: dict[str, str] = {}
-    for label in sorted(rows, key=lambda label: (-rows[label], label)):
-        classes.setdefault(spelling_key(label), label)
+    classes = first_spellings(sorted(rows, key=lambda label: (-rows[label], label)))
     return [classes[key] for key in sorted(classes)]
 
 

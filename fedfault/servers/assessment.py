@@ -23,16 +23,21 @@ _CLEAR = 0.02  # a smaller difference in macro-F1 is no finding
 
 class Assessment:
     def __init__(
-        self, briefing: Briefing, censuses: Sequence[Census], results: Sequence[SiteValidation]
+        self,
+        briefing: Briefing,
+        censuses: Sequence[Census],
+        results: Sequence[SiteValidation],
+        baseline: bool,
     ) -> None:
         """`censuses` and `results` are those of the sites that took part, in the same order."""
         self.classes, self.results = briefing.classes, results
+        self.baseline = baseline  # then nothing is federated, and there is no verdict
         self.spelt = {spelling_key(name): name for name in self.classes}
         self.healthy = self.spelt.get(spelling_key(briefing.recipe.healthy))
         self.holds = np.array(
             [[name in each.windows for name in self.classes] for each in censuses]
         )
-        shared = self.holds.sum(0) > 1
+        shared = self.holds.sum(0) > (0 if baseline else 1)
         unseen = [result.unseen for result in results if result.unseen]
         self.basis: Basis = "unseen_site" if unseen and shared.sum() > 1 else "held_out"
         self.tally = Tally.total([self._counted(result) for result in results])
@@ -60,7 +65,7 @@ class Assessment:
         gained = {
             label: float(f1[k]) if self.validated[k] else None
             for k, label in enumerate(self.classes)
-            if label not in census.windows and label != self.healthy
+            if label not in census.windows and label != self.healthy and not self.baseline
         }
         basis: Basis = "held_out"
         alone = federated = own_recordings = None
@@ -69,7 +74,9 @@ class Assessment:
             own_recordings = macro_f1(self._counted(self.results[position]).confusion)
         return SiteMetrics(
             name=name,
-            outcome=outcome(alone, federated, list(gained.values())),
+            outcome="baseline"
+            if self.baseline
+            else outcome(alone, federated, list(gained.values())),
             basis=basis,
             alone=alone,
             federated=federated,

@@ -1,15 +1,16 @@
 """The run's sites as a Grid: fixed members in a fixed order, quick polling, counted bytes."""
 
+import logging
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from flwr.app import Message, RecordDict
+from flwr.app import Error, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedfault.codec import Payload
-from fedfault.diagnosis.metrics import Traffic
+from fedfault.diagnosis.metrics import Absence, Traffic
 from fedfault.errors import InputError, RunError
 from fedfault.strategies.payloads import SiteError, carrying, unpacked
 
@@ -47,6 +48,8 @@ class Federation(BareGrid):
         # Node ids are random. In the order of their names, sums come out the same every time.
         self.members: list[int] = []
         self.exchanges = 0
+        self.quorum = 1.0  # the share of the asked sites that must answer soundly
+        self.left_out: list[Absence] = []
         self._sent: Counter[int] = Counter()
         self._received: Counter[int] = Counter()
 
@@ -68,27 +71,49 @@ class Federation(BareGrid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> list[Message]:
-        """Every site's reply, in the order of the messages."""
-        messages, timeout = list(messages), timeout or self.timeout
+        return self.exchange(messages)
+
+    def exchange(
+        self,
+        messages: Iterable[Message],
+        flaw: Callable[[RecordDict], str | None] = lambda content: None,
+        server_round: int | None = None,
+    ) -> list[Message]:
+        """The sound replies, in the order of the messages. The other sites are named."""
+        messages = list(messages)
+        sound, failures = [], {}
+        for message, reply in zip(messages, self._replies(messages), strict=True):
+            if error := _error_in(reply, flaw):
+                failures[self.name_of(message.metadata.dst_node_id)] = error
+            elif reply:
+                sound.append(reply)
+        if failures and len(sound) < self.quorum * len(messages):
+            causes = "; ".join(f"{site}: {error.reason}" for site, error in [*failures.items()][:5])
+            if any(error.code == SiteError.BAD_INPUT for error in failures.values()):
+                raise InputError(f"The run stopped at {causes}.")
+            raise RunError(
+                f"Only {len(sound)} of {len(messages)} sites answered soundly, too few to go on "
+                f"({causes}). Mend those sites and resume; on NaN, lower the learning_rate."
+            )
+        for site, error in failures.items():
+            self.left_out.append(Absence(site=site, round=server_round, reason=error.reason or ""))
+            when = f"round {server_round}" if server_round else "the last step"
+            logging.getLogger(__name__).warning("Left %s out of %s: %s.", site, when, error.reason)
+        return sound
+
+    def _replies(self, messages: list[Message]) -> list[Message | None]:
+        """A reply per message, or None where none came in time."""
         ids = self.push_messages(messages)
         if len(ids) != len(messages) or not all(ids):
             raise RunError("The SuperLink did not accept the messages. Its log says why.")
         self.exchanges += 1
-        waiting = {key: each.metadata.dst_node_id for key, each in zip(ids, messages, strict=True)}
-        replies, deadline = {}, time.monotonic() + timeout
+        replies: dict[str, Message] = {}
+        deadline = time.monotonic() + self.timeout
         while True:
-            for reply in self.pull_messages(list(waiting)):
-                key = reply.metadata.reply_to_message_id
-                self._require_success(reply, waiting.pop(key))
-                replies[key] = reply
-            if not waiting:
-                return [replies[key] for key in ids]
-            if time.monotonic() > deadline:
-                raise RunError(
-                    f"No reply within {timeout:g} s from "
-                    f"{', '.join(map(self.name_of, waiting.values()))}. Check those sites, or "
-                    "raise the recipe's timeout, then resume."
-                )
+            for reply in self.pull_messages([key for key in ids if key not in replies]):
+                replies[reply.metadata.reply_to_message_id] = reply
+            if len(replies) == len(ids) or time.monotonic() > deadline:
+                return [replies.get(key) for key in ids]
             time.sleep(POLL_SECONDS)
 
     def ask(self, nodes: list[int], topic: str, question: Payload, answer: type[P]) -> dict[int, P]:
@@ -109,10 +134,17 @@ class Federation(BareGrid):
         self._sent[node] += earlier.sent
         self._received[node] += earlier.received
 
-    def _require_success(self, reply: Message, node: int) -> None:
-        if reply.has_error():
-            failure = InputError if reply.error.code == SiteError.BAD_INPUT else RunError
-            raise failure(f"The run stopped at {self.name_of(node)}: {reply.error.reason}.")
+
+def _error_in(reply: Message | None, flaw: Callable[[RecordDict], str | None]) -> Error | None:
+    if reply is None:
+        return Error(SiteError.CRASH, "no reply came within the recipe's timeout")
+    if reply.has_error():
+        return reply.error
+    try:
+        reason = flaw(reply.content)
+    except (KeyError, TypeError, ValueError):
+        reason = "its reply is malformed"
+    return Error(SiteError.CRASH, reason) if reason else None
 
 
 def _size(message: Message) -> int:

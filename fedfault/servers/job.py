@@ -8,9 +8,10 @@ from flwr.app import UserConfig
 
 from fedfault.diagnosis.run_folder import RunFolder
 from fedfault.errors import InputError
+from fedfault.strategies import strategy_class
 from fedfault.strategies.recipe import Recipe, read_recipe, resolve
 
-_MAY_CHANGE_ON_RESUME = {"rounds", "device", "timeout", "title"}
+_MAY_CHANGE_ON_RESUME = {"rounds", "device", "timeout", "quorum", "title"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Job:
     seed: int
     resume: bool
     sites: int  # how many to wait for; 0 if not said
+
+    def __post_init__(self) -> None:
+        strategy_class(self.recipe).check(self.recipe)
 
     @classmethod
     def of(cls, config: UserConfig) -> "Job":

@@ -2,25 +2,31 @@
 
 import time
 from collections import Counter
+from uuid import uuid4
 
 import numpy as np
 
 from fedfault import progress
 from fedfault.codec import Payload
+from fedfault.diagnosis.metrics import Heterogeneity
 from fedfault.errors import InputError, RunError
+from fedfault.servers import heterogeneity
 from fedfault.servers.agreement import agree_on_classes, agree_on_plan, require_classes
 from fedfault.servers.federation import POLL_SECONDS, Federation
 from fedfault.servers.job import Job
 from fedfault.signals.levels import LevelRange
 from fedfault.signals.manifest import spelling_key
 from fedfault.signals.scaling import Moments, Scaler
+from fedfault.signals.spread import ClassTotals, domain_offsets
 from fedfault.strategies import strategy_class
-from fedfault.strategies.payloads import Briefing, Census, Invitation, Offer
+from fedfault.strategies.payloads import Briefing, Census, Invitation, Offer, Summary
 
 
 class Opening(Payload):
     briefing: Briefing
     levels: LevelRange
+    heterogeneity: Heterogeneity | None
+    sites: list[str]  # those that take part
 
 
 def open_run(federation: Federation, job: Job) -> tuple[Opening, dict[int, Census]]:
@@ -28,35 +34,59 @@ def open_run(federation: Federation, job: Job) -> tuple[Opening, dict[int, Censu
     with progress.stage("Reading the sites' recordings"):
         offers = _gather_offers(federation, job)
     federation.names = {node: offer.site for node, offer in offers.items()}
+    if strategy_class(job.recipe).simulation_only and not all(
+        offer.simulated_sites for offer in offers.values()
+    ):
+        raise InputError(f"{job.recipe.strategy} is a baseline, and runs in simulation only.")
     classes = agree_on_classes(list(offers.values()))
     require_classes(classes, "The sites' manifests")
     plan = agree_on_plan(list(offers.values()), job.recipe)
-    briefing = Briefing(recipe=job.recipe, seed=job.seed, classes=classes, plan=plan)
+    briefing = Briefing(
+        run_id=uuid4().hex, recipe=job.recipe, seed=job.seed, classes=classes, plan=plan
+    )
     strategy_class(job.recipe)(briefing)  # refuses features it cannot take before they are made
 
     with progress.stage("Extracting features"):
         censuses = federation.ask(list(offers), "census", briefing, Census)
-    givers = {node: census for node, census in censuses.items() if census.moments}
-    classes = [name for name in classes if any(name in each.windows for each in givers.values())]
+    givers = {node: census.summary for node, census in censuses.items() if census.summary}
+    windows = sum((Counter(censuses[node].windows) for node in givers), Counter[str]())
+    classes = [name for name in classes if windows[name]]
     require_classes(
         classes,
         "The sites' manifests",
         "A deployed site withholds a class of too few windows: record more, or shorten the window.",
     )
-    moments = Moments.total([census.moments for census in givers.values() if census.moments])
     agreed = {
         "classes": classes,
-        "scaler": Scaler.of(moments),
+        "class_windows": [windows[name] for name in classes],
+        "scaler": _scaler(list(givers.values())),
         "fingerprints": sorted(census.fingerprint for census in censuses.values()),
     }
-    levels = LevelRange.of(np.sum([census.levels for census in givers.values()], axis=0))
     federation.members = list(givers)
-    return Opening(briefing=briefing.model_copy(update=agreed), levels=levels), censuses
+    spreads = {federation.names[node]: summary.spread for node, summary in givers.items()}
+    return Opening(
+        briefing=briefing.model_copy(update=agreed),
+        levels=LevelRange.of(np.sum([summary.levels for summary in givers.values()], axis=0)),
+        heterogeneity=heterogeneity.assess(spreads),
+        sites=list(spreads),
+    ), censuses
+
+
+def _scaler(summaries: list[Summary]) -> Scaler:
+    scaler = Scaler.of(Moments.total([summary.moments for summary in summaries]))
+    parts: dict[str, list[ClassTotals]] = {}
+    for domain, totals in (item for summary in summaries for item in summary.domains.items()):
+        parts.setdefault(domain, []).append(totals)
+    if not parts:
+        return scaler
+    offsets = domain_offsets({domain: ClassTotals.total(parts[domain]) for domain in parts})
+    shaped = {domain: offset.reshape(scaler.mean.shape) for domain, offset in offsets.items()}
+    return scaler.model_copy(update={"offsets": shaped})
 
 
 def _gather_offers(federation: Federation, job: Job) -> dict[int, Offer]:
     """The offers in the order of the sites' names."""
-    invitation = Invitation(channels=job.recipe.channels)
+    invitation = Invitation(channels=job.recipe.channels, pooled=job.recipe.strategy == "pooled")
     offers: dict[int, Offer] = {}
     expected = job.sites or 1
     while len(offers) < expected:

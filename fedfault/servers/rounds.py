@@ -3,7 +3,6 @@
 Flower's `Strategy.start` makes two exchanges a round and cannot resume.
 """
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,14 +10,15 @@ from flwr.app import ConfigRecord, Message
 
 from fedfault import progress
 from fedfault.codec import Array, Payload
-from fedfault.diagnosis.metrics import RoundMetrics, Traffic
+from fedfault.diagnosis.metrics import Absence, RoundMetrics, Traffic
 from fedfault.diagnosis.run_folder import RunFolder
 from fedfault.diagnosis.scores import macro_f1
 from fedfault.errors import RunError
 from fedfault.servers.federation import Federation
 from fedfault.servers.opening import Opening
 from fedfault.strategies.base import FaultStrategy
-from fedfault.strategies.payloads import RoundCheck, carries, from_record, to_record, unpacked
+from fedfault.strategies.borrowed import memory_of, wrapped
+from fedfault.strategies.payloads import LOSS, RoundCheck, carries, from_record, to_record, unpacked
 
 
 class Checkpoint(Payload):
@@ -30,24 +30,32 @@ class Checkpoint(Payload):
     history: list[RoundMetrics] = []
     traffic: dict[str, Traffic] = {}
     exchanges: int = 0
+    left_out: list[Absence] = []
+    whole: bool = True  # False if a borrowed strategy remembers things that are not in here
 
 
 def run_rounds(
     strategy: FaultStrategy, federation: Federation, checkpoint: Checkpoint, folder: RunFolder
 ) -> Checkpoint:
     strategy.state = dict(checkpoint.state)
+    driver = wrapped(strategy)
     arrays, history = to_record(checkpoint.arrays), checkpoint.history
     for number in progress.track(range(len(history) + 1, strategy.rounds + 1), "Training"):
-        messages = strategy.configure_train(number, arrays, ConfigRecord(), federation)
-        replies = federation.send_and_receive(messages)
-        aggregate, metrics = strategy.aggregate_train(number, replies)
+        messages = driver.configure_train(number, arrays, ConfigRecord(), federation)
+        replies = federation.exchange(messages, strategy.flaw, number)
+        # The sites scored the previous round's model before they trained on.
+        history = with_score(history, _checked_score(replies))
+        memory = memory_of(strategy, driver)
+        aggregate, metrics = driver.aggregate_train(number, replies)
         arrays = arrays if aggregate is None else aggregate
         values = from_record(arrays)
         if not all(np.isfinite(each).all() for each in values.values()):
-            raise RunError(f"Training diverged in round {number}. Lower the learning_rate.")
-        # The sites scored the previous round's model before they trained on.
-        history = with_score(history, _checked_score(replies))
-        history.append(RoundMetrics.model_validate({"round": number, **(metrics or {})}))
+            raise RunError(f"Training diverged in round {number}. Lower the learning rates.")
+        history.append(
+            RoundMetrics.model_validate(
+                {"round": number, "loss": metrics.get(LOSS) if metrics else None}
+            )
+        )
         checkpoint = Checkpoint(
             opening=checkpoint.opening,
             arrays=values,
@@ -55,9 +63,10 @@ def run_rounds(
             history=history,
             traffic={name: federation.traffic(node) for node, name in federation.names.items()},
             exchanges=federation.exchanges,
+            left_out=federation.left_out,
+            whole=checkpoint.whole and memory == memory_of(strategy, driver),
         )
         folder.write_checkpoint(number, checkpoint)
-        logging.getLogger("fedfault.rounds").debug("Round %d of %d done", number, strategy.rounds)
     return checkpoint
 
 

@@ -2,19 +2,24 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
+from fedfault import progress
 from fedfault.codec import Array, Payload
 from fedfault.errors import InputError
-from fedfault.signals.clips import Clip
-from fedfault.signals.features import extract
+from fedfault.signals.clips import Clip, by_file
+from fedfault.signals.features import extract, feature_shape
 from fedfault.signals.levels import SILENCE, levels_of
+from fedfault.signals.manifest import Row, spelling_key
+from fedfault.signals.plan import Plan
 from fedfault.signals.readers import open_recording, require_file
 from fedfault.signals.recording import Header, Recording
+from fedfault.signals.splits import Part
 from fedfault.storage import atomic_file, write_atomically
 
 # Raise this whenever a reader or a feature changes what it gives: old entries are then not found.
@@ -44,17 +49,62 @@ class Probe(Payload):
 
 
 @dataclass(frozen=True)
+class CachedRow:
+    row: Row
+    clip: Clip
+    digest: str  # of the file's content
+    key: str  # of its features in the cache
+
+    def part(self) -> Part:
+        return Part(
+            label=spelling_key(self.row.label),
+            recording=self.digest,
+            group=spelling_key(self.row.group),
+            validation=self.row.split == "validation",
+            starts=self.clip.window_starts() + int(self.clip.span.start * self.clip.ratio),
+        )
+
+
+@dataclass(frozen=True)
 class Cache:
     home: Path
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.home / f"v{CACHE_FORMAT}"
 
-    def create(self) -> None:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds the site's data
+    @cached_property
+    def _features(self) -> Path:
+        return self.folder / "features"
 
-    def probe(self, file: Path, patterns: Sequence[str]) -> Probe:
+    def probes(self, rows: Sequence[Row], patterns: Sequence[str]) -> list[Probe]:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds the site's data
+        probes: dict[int, Probe] = {}
+        for (file, chosen), numbers in progress.track(by_file(rows, patterns).items(), "  files"):
+            probes |= dict.fromkeys(numbers, self._probe(file, chosen))
+        return [probes[number] for number in range(len(rows))]
+
+    def extract(self, rows: Sequence[Row], plan: Plan) -> list[CachedRow]:
+        """Bring the rows' features into the cache. A file is opened only if some are missing."""
+
+        def open_in(resources: ExitStack, file: Path, patterns: Sequence[str]) -> Recording:
+            return resources.enter_context(open_recording(file, patterns))
+
+        probes, shape = self.probes(rows, plan.channels), feature_shape(plan)
+        # Every row is checked before any is extracted, so that bad input shows early.
+        clips = [Clip.of(row, probe.header, plan) for row, probe in zip(rows, probes, strict=True)]
+        cached: dict[int, CachedRow] = {}
+        files = by_file(rows, plan.channels).items()
+        for (file, patterns), numbers in progress.track(files, "  files"):
+            with ExitStack() as resources:
+                opened = cache(partial(open_in, resources, file, patterns))
+                for n in numbers:
+                    content = key_of(probes[n].digest, patterns)
+                    key = self._ensure_features(clips[n], content, shape, opened)
+                    cached[n] = CachedRow(rows[n], clips[n], probes[n].digest, key)
+        return [cached[number] for number in range(len(rows))]
+
+    def _probe(self, file: Path, patterns: Sequence[str]) -> Probe:
         """A file's header and content digest; the file is read only if it has changed."""
         require_file(file)
         stat = file.stat()
@@ -68,11 +118,12 @@ class Cache:
         write_atomically(entry, probe.to_bytes(), durable=False)
         return probe
 
-    def ensure_features(
+    def _ensure_features(
         self, clip: Clip, content: str, shape: tuple[int, int], opened: Callable[[], Recording]
     ) -> str:
         """Extract a clip's features unless they are there, and return their key."""
-        key = key_of(content, clip.span, clip.positions, clip.gains, clip.plan.model_dump_json())
+        settings = clip.plan.model_dump_json(exclude={"alignment"})
+        key = key_of(content, clip.span, clip.positions, clip.gains, settings)
         with suppress(FileNotFoundError):
             if self._entry(key).stat().st_size == len(clip.window_starts()) * window_bytes(shape):
                 return key
@@ -100,7 +151,7 @@ class Cache:
         return np.frombuffer(data, np.float32).reshape(stop - start, shape[0], shape[1] + 1)
 
     def _entry(self, key: str) -> Path:
-        return self.folder / "features" / key
+        return self._features / key
 
 
 def window_bytes(shape: tuple[int, int]) -> int:

@@ -5,7 +5,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from typing import Any
 from fedfault.errors import InputError, suggest
 from fedfault.signals import units
 from fedfault.signals.readers import READERS, require_file
-from fedfault.spreadsheet import plain_cell, text_of
+from fedfault.spreadsheet import plain_cell, text_of, to_csv
+from fedfault.storage import write_atomically
 
 _HEAD_CHARACTERS = 2**14
 _UNITS = {"sample_rate": "Hz", "rpm": "rpm", "start": "s", "stop": "s"}
@@ -57,6 +58,14 @@ def spelling_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
+def first_spellings(names: Iterable[str]) -> dict[str, str]:
+    """Each distinct name as it first occurs, by its spelling key."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        spellings.setdefault(spelling_key(name), name)
+    return spellings
+
+
 def is_manifest(path: Path) -> bool:
     """Whether a file is a table of paths, as opposed to a recording."""
     require_file(path)
@@ -98,6 +107,16 @@ def read_manifest(path: Path, required: Sequence[str] = ()) -> list[Row]:
     if not rows:
         raise InputError(f"{path}: lists no recordings. Add a row for each.")
     return rows
+
+
+def write_manifest(path: Path, rows: Sequence[Row]) -> None:
+    """Write rows that are to be read on this machine, so with absolute paths."""
+
+    def cell(row: Row, name: str) -> object:
+        special = {"path": str(row.file.absolute()), "channels": ";".join(row.channels)}
+        return special.get(name, getattr(row, name))
+
+    write_atomically(path, to_csv([COLUMNS, *([cell(r, name) for name in COLUMNS] for r in rows)]))
 
 
 def by_site(rows: Sequence[Row]) -> dict[str, list[Row]]:

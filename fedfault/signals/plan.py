@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
 from fedfault.codec import Array, Payload
+from fedfault.signals.manifest import spelling_key
 from fedfault.signals.recording import Channel
 
 MIN_WINDOW, MAX_WINDOW = 32, 2**20
@@ -44,6 +45,7 @@ class SignalSettings(Payload):
     bands: int = Field(64, ge=1, le=4096)
     supply_hz: float | None = Field(None, gt=0)
     bearing: Bearing | None = None
+    alignment: Literal["none", "site", "condition"] = "none"
 
     @field_validator("features")
     @classmethod
@@ -63,6 +65,10 @@ class Plan(SignalSettings):
     @property
     def is_waveform(self) -> bool:
         return self.features == ["raw"]
+
+    def domain_of(self, site: str, condition: str) -> str:
+        """What a recording is aligned by."""
+        return spelling_key({"site": site, "condition": condition}.get(self.alignment, ""))
 
     def window_starts(self, length: int) -> Array:
         """Windows that cover `length` samples evenly, overlapping by at least `overlap`."""

@@ -22,6 +22,7 @@ class Moments(Sums):
 class Scaler(Payload):
     mean: Array
     deviation: Array
+    offsets: dict[str, Array] = {}  # with alignment: what each site or condition adds
 
     @classmethod
     def of(cls, moments: Moments) -> "Scaler":
@@ -31,5 +32,5 @@ class Scaler(Payload):
         varies = deviation > 1e-6 * np.abs(mean)
         return cls(mean=mean, deviation=np.where(varies, deviation, 1))
 
-    def __call__(self, features: Array) -> Array:
-        return np.asarray((features - self.mean) / self.deviation)
+    def __call__(self, features: Array, domain: str = "") -> Array:
+        return np.asarray((features - self.mean - self.offsets.get(domain, 0)) / self.deviation)

@@ -1,7 +1,7 @@
 """A site's windows, streamed from its cache in chunks of bounded size."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,8 @@ class Run(Payload):
 
     key: str
     label: str  # its spelling key
+    condition: str
+    domain: str  # what it is aligned by
     role: Role
     start: int
     stop: int
@@ -40,21 +42,46 @@ class WindowTable:
             counts[label] += run.stop - run.start
         return counts
 
+    def by_condition(self) -> dict[str, "WindowTable"]:
+        groups: dict[str, list[Run]] = {}
+        for run in self.runs:
+            groups.setdefault(run.condition, []).append(run)
+        return {condition: replace(self, runs=runs) for condition, runs in groups.items()}
+
+    def epochs(
+        self, roles: Collection[Role], shuffle: np.random.Generator
+    ) -> Iterator[Iterable[tuple[Array, Array]]]:
+        """Endless passes in new orders. A table that fits one chunk is read only once."""
+        if not 0 < self.class_counts(roles).sum() * window_bytes(self.shape) < CHUNK_BYTES // 2:
+            while True:
+                yield self.chunks(roles, shuffle)
+        features, labels = map(np.concatenate, zip(*self.chunks(roles), strict=True))
+        while True:
+            order = shuffle.permutation(len(labels))
+            yield [(features[order], labels[order])]
+
     def chunks(
         self, roles: Collection[Role], shuffle: np.random.Generator | None = None
     ) -> Iterator[tuple[Array, Array]]:
         """Scaled features (windows, channels, values) and class numbers."""
-        for stored, labels in self.stored_chunks(roles, shuffle):
-            yield self.scaler(stored[..., :-1]) if self.scaler else stored[..., :-1], labels
+        assert self.scaler
+        for stored, labels, domains in self._read(roles, shuffle):
+            features = self.scaler(stored[..., :-1])
+            for domain in self.scaler.offsets.keys() & set(domains):
+                features[domains == domain] = self.scaler(stored[domains == domain, :, :-1], domain)
+            yield features, labels
 
-    def stored_chunks(
-        self, roles: Collection[Role], shuffle: np.random.Generator | None = None
-    ) -> Iterator[tuple[Array, Array]]:
+    def stored_chunks(self, roles: Collection[Role]) -> Iterator[tuple[Array, Array]]:
         """As the cache holds them: unscaled, with each channel's level last."""
+        return ((stored, labels) for stored, labels, _ in self._read(roles, None))
+
+    def _read(
+        self, roles: Collection[Role], shuffle: np.random.Generator | None
+    ) -> Iterator[tuple[Array, Array, Array]]:
         chunk_windows = max(1, CHUNK_BYTES // window_bytes(self.shape))
         step = max(1, chunk_windows // _PIECES_PER_CHUNK)
         pieces = [
-            (run.key, start, min(start + step, run.stop), label)
+            (run, start, min(start + step, run.stop), label)
             for run, label in self._labelled(roles)
             for start in range(run.start, run.stop, step)
         ]
@@ -62,13 +89,19 @@ class WindowTable:
             pieces = [pieces[number] for number in shuffle.permutation(len(pieces))]
         blocks: list[Array] = []
         labels: list[int] = []
-        for number, (key, start, stop, label) in enumerate(pieces, 1):
-            blocks.append(self.cache.read(key, start, stop, self.shape))
+        domains: list[str] = []
+        for number, (run, start, stop, label) in enumerate(pieces, 1):
+            blocks.append(self.cache.read(run.key, start, stop, self.shape))
             labels += [label] * (stop - start)
+            domains += [run.domain] * (stop - start)
             if len(labels) >= chunk_windows or number == len(pieces):
                 order = shuffle.permutation(len(labels)) if shuffle else slice(None)
-                yield np.concatenate(blocks)[order], np.array(labels)[order]
-                blocks, labels = [], []
+                yield (
+                    np.concatenate(blocks)[order],
+                    np.array(labels)[order],
+                    np.array(domains)[order],
+                )
+                blocks, labels, domains = [], [], []
 
     def _labelled(self, roles: Collection[Role]) -> list[tuple[Run, int]]:
         numbers = {spelling_key(name): number for number, name in enumerate(self.classes)}

@@ -1,12 +1,46 @@
 """One Flower Strategy per file, beside what it asks of a site."""
 
-from fedfault.strategies.base import FaultStrategy
-from fedfault.strategies.exact import Exact
-from fedfault.strategies.fedavg import FedAvg
-from fedfault.strategies.recipe import Recipe
+from flwr.serverapp.strategy import Strategy
 
-STRATEGIES: dict[str, type[FaultStrategy]] = {"exact": Exact, "fedavg": FedAvg}
+from fedfault.errors import InputError, suggest
+from fedfault.models.trees import TREES
+from fedfault.plugins import is_import_path, load_class
+from fedfault.strategies.base import FaultStrategy
+from fedfault.strategies.borrowed import Borrowed
+from fedfault.strategies.exact import Exact
+from fedfault.strategies.fedadam import FedAdam
+from fedfault.strategies.fedavg import FedAvg
+from fedfault.strategies.fednova import FedNova
+from fedfault.strategies.fedprox import FedProx
+from fedfault.strategies.fedyogi import FedYogi
+from fedfault.strategies.local import Local
+from fedfault.strategies.pooled import Pooled, PooledTrees
+from fedfault.strategies.recipe import Recipe
+from fedfault.strategies.scaffold import Scaffold
+
+OPTIMISERS: dict[str, type[FedAvg]] = {
+    "fedavg": FedAvg,
+    "fedprox": FedProx,
+    "scaffold": Scaffold,
+    "fednova": FedNova,
+    "fedadam": FedAdam,
+    "fedyogi": FedYogi,
+}
+STRATEGIES: dict[str, type[FaultStrategy]] = {
+    "exact": Exact,
+    **OPTIMISERS,
+    "local": Local,
+    "pooled": Pooled,
+}
 
 
 def strategy_class(recipe: Recipe) -> type[FaultStrategy]:
-    return STRATEGIES[recipe.strategy]
+    name = recipe.strategy
+    if name == "pooled" and recipe.model in TREES:
+        return PooledTrees
+    if name in STRATEGIES:
+        return STRATEGIES[name]
+    if not is_import_path(name):
+        raise InputError(f"There is no strategy '{name}'. {suggest(name, STRATEGIES)}")
+    found = load_class(name, Strategy)
+    return found if issubclass(found, FaultStrategy) else Borrowed

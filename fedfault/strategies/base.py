@@ -1,11 +1,9 @@
-"""What a strategy provides: Flower's five methods for the cloud, and two for the sites."""
+"""What a strategy provides: Flower's five methods, and their counterparts at a site."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from logging import getLogger
 from typing import ClassVar
-from zlib import crc32
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -16,7 +14,6 @@ from fedfault.codec import Array, Payload
 from fedfault.diagnosis.model import Classifier
 from fedfault.diagnosis.scores import macro_f1
 from fedfault.signals.features import feature_shape
-from fedfault.signals.table import WindowTable
 from fedfault.strategies.payloads import (
     ARRAYS,
     CONFIG,
@@ -26,19 +23,8 @@ from fedfault.strategies.payloads import (
     packed,
     unpacked,
 )
-
-
-@dataclass(frozen=True)
-class Site:
-    """A site as a strategy sees it."""
-
-    name: str
-    windows: WindowTable
-    simulated: bool  # one person holds all sites' data
-
-    def random(self, seed: int, server_round: int) -> np.random.Generator:
-        """The same numbers in whichever process and order the site runs."""
-        return np.random.default_rng([seed, server_round, crc32(self.name.encode())])
+from fedfault.strategies.recipe import Recipe
+from fedfault.strategies.site import Site
 
 
 class FaultStrategy(Strategy):
@@ -49,6 +35,8 @@ class FaultStrategy(Strategy):
     """
 
     fits_held_out: ClassVar[bool] = False  # whether the final model learns from held-out windows
+    needs_every_site: ClassVar[bool] = False  # if not, a round goes on above the recipe's quorum
+    simulation_only: ClassVar[bool] = False
 
     def __init__(self, briefing: Briefing) -> None:
         self.briefing = briefing
@@ -56,6 +44,12 @@ class FaultStrategy(Strategy):
         self.classes = len(briefing.classes)
         self.shape = feature_shape(briefing.plan)
         self.state: dict[str, Array] = {}
+        self.sites: dict[int, str] = {}  # in the cloud: names by node, in the order of the names
+
+    @classmethod
+    @abstractmethod
+    def check(cls, recipe: Recipe) -> None:
+        """Raise InputError if this strategy cannot follow the recipe."""
 
     @property
     def rounds(self) -> int:
@@ -69,22 +63,50 @@ class FaultStrategy(Strategy):
         """The model that the aggregated arrays stand for."""
 
     @abstractmethod
+    def flaw(self, reply: RecordDict) -> str | None:
+        """Why a reply to a training message must be left out."""
+
+    def before_validation(self, arrays: ArrayRecord, grid: Grid) -> ArrayRecord:
+        """A last step after the rounds; its `query.strategy` messages reach `answer_at_site`."""
+        return arrays
+
+    def after_validation(
+        self, arrays: ArrayRecord, results: Sequence[SiteValidation]
+    ) -> ArrayRecord:
+        return arrays
+
+    def answer_at_site(self, site: Site, content: RecordDict) -> Payload:
+        raise NotImplementedError("this strategy asks no questions of its own")
+
+    @abstractmethod
     def train_at_site(self, site: Site, content: RecordDict) -> RecordDict: ...
 
     @abstractmethod
     def validate_at_site(self, site: Site, content: RecordDict) -> SiteValidation: ...
 
+    def participants(self, server_round: int, grid: Grid) -> list[int]:
+        nodes = list(grid.get_node_ids())
+        share = 1 if self.needs_every_site else self.recipe.participation
+        random = np.random.default_rng([self.briefing.seed, server_round])
+        chosen = random.permutation(len(nodes))[: max(1, round(share * len(nodes)))]
+        return [nodes[position] for position in sorted(chosen)]
+
+    def content_for(self, node: int, content: RecordDict, training: bool) -> RecordDict:
+        """What one node gets, where that differs from what all get."""
+        return content
+
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         content = self.content(server_round, arrays, config)
-        return [Message(content, node, "train") for node in grid.get_node_ids()]
+        nodes = self.participants(server_round, grid)
+        return [Message(self.content_for(node, content, True), node, "train") for node in nodes]
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        content = self.content(server_round, arrays, config)
-        return [Message(content, node, "evaluate") for node in grid.get_node_ids()]
+        content, nodes = self.content(server_round, arrays, config), grid.get_node_ids()
+        return [Message(self.content_for(node, content, False), node, "evaluate") for node in nodes]
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
@@ -96,9 +118,11 @@ class FaultStrategy(Strategy):
     def summary(self) -> None:
         getLogger("flwr").info("\t%s on %s", self.recipe.model, ", ".join(self.recipe.features))
 
-    def content(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, *extras: Payload
-    ) -> RecordDict:
-        settings = packed(self.briefing, *extras, onto=config)
+    def content(self, server_round: int, arrays: ArrayRecord, config: ConfigRecord) -> RecordDict:
+        settings = packed(self.briefing, onto=config)
         settings[ROUND] = server_round
         return RecordDict({ARRAYS: arrays, CONFIG: settings})
+
+    def position_of(self, node: int) -> int:
+        """A node's id may change on resume; its site's position does not."""
+        return list(self.sites).index(node)

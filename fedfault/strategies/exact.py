@@ -7,8 +7,7 @@ import math
 from collections.abc import Collection, Iterable
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
-from flwr.serverapp import Grid
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 
 from fedfault.codec import Array, Payload
 from fedfault.diagnosis.scores import confusion_of
@@ -17,17 +16,21 @@ from fedfault.errors import InputError
 from fedfault.models.discriminant import MAX_FEATURES, ClassSums, Discriminant, Linear
 from fedfault.signals.splits import Role
 from fedfault.signals.table import ALL, HELD_OUT, TRAIN
-from fedfault.strategies.base import FaultStrategy, Site
+from fedfault.strategies.base import FaultStrategy
 from fedfault.strategies.payloads import (
     ARRAYS,
     Briefing,
     SiteValidation,
+    adding,
     carries,
     carrying,
+    flaw_of,
     from_record,
     to_record,
     unpacked,
 )
+from fedfault.strategies.recipe import Recipe
+from fedfault.strategies.site import Site
 
 MAX_GUESTS = 16  # per site, so that the work grows with the number of sites and not its square
 
@@ -40,6 +43,17 @@ class Guests(Payload):
 
 class Exact(FaultStrategy):
     fits_held_out = True
+    needs_every_site = True  # a site that was left out would subtract sums that were never added
+
+    @classmethod
+    def check(cls, recipe: Recipe) -> None:
+        if recipe.model != "lda":
+            raise InputError(
+                f"exact fits the model lda, not {recipe.model}. Train networks with --strategy "
+                "fedavg, and trees with --strategy pooled."
+            )
+        if recipe.alignment != "none" or recipe.wrapper:
+            raise InputError("exact takes no alignment and no wrapper. Use --strategy fedavg.")
 
     def __init__(self, briefing: Briefing) -> None:
         super().__init__(briefing)
@@ -73,15 +87,11 @@ class Exact(FaultStrategy):
             total += unpacked(content, ClassSums)
         return to_record(dict(total)), None
 
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        return [
-            Message(
-                self.content(server_round, arrays, config, self._guests(host)), node, "evaluate"
-            )
-            for host, node in enumerate(grid.get_node_ids())
-        ]
+    def content_for(self, node: int, content: RecordDict, training: bool) -> RecordDict:
+        return content if training else adding(content, self._guests(self.position_of(node)))
+
+    def flaw(self, reply: RecordDict) -> str | None:
+        return flaw_of(dict(unpacked(reply, ClassSums)), ClassSums.shapes(self.classes, self.size))
 
     def classifier(self, arrays: ArrayRecord) -> Discriminant:
         return self._fit(ClassSums(**from_record(arrays)))

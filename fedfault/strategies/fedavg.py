@@ -1,109 +1,118 @@
 """FedAvg (McMahan et al., 2017): sites train from the global weights, and the cloud averages.
 
-torch is imported inside the methods that need it, as the other strategies must start without it.
+The other optimisers change it through `correction` at a site and `server_step` in the cloud.
+Both see parameters only. Buffers, such as BatchNorm's variances, are always plainly averaged.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import FedAvg as FlowerFedAvg
 
-from fedfault.codec import Array
-from fedfault.diagnosis.scores import confusion_of
-from fedfault.diagnosis.tally import Tally
-from fedfault.models.neural import Architecture, Network
-from fedfault.signals.table import HELD_OUT, TRAIN
-from fedfault.strategies.base import FaultStrategy, Site
+from fedfault.codec import Array, Payload
+from fedfault.strategies.local_round import LocalRound
+from fedfault.strategies.neural import NeuralStrategy
 from fedfault.strategies.payloads import (
     ARRAYS,
     CONFIG,
+    LOSS,
     METRICS,
-    ROUND,
     WEIGHT,
     RoundCheck,
-    SiteValidation,
+    flaw_of,
     from_record,
     packed,
     to_record,
 )
+from fedfault.strategies.site import Site
 
 if TYPE_CHECKING:
-    from fedfault.models.flat_network import FlatNetwork
+    from torch import Tensor
 
-_CONVERGED = 0.01  # the loss at which a site's own model, trained for comparison, stops
+    from fedfault.models.training import Loss
+
+STEPS = "steps"
 
 
-class FedAvg(FaultStrategy):
+@dataclass(frozen=True)
+class Update:
+    """One site's reply."""
+
+    node: int
+    content: RecordDict
+
     @property
-    def architecture(self) -> Architecture:
-        return Architecture(
-            name=self.recipe.model,
-            channels=self.shape[0],
-            length=self.shape[1],
-            classes=self.classes,
-            waveform=self.briefing.plan.is_waveform,
-        )
+    def parameters(self) -> Array:
+        return self.content.array_records[ARRAYS]["parameters"].numpy().astype(np.float64)
 
-    def initial_arrays(self) -> ArrayRecord:
-        return to_record(self._network("cpu").weights())
+    @property
+    def windows(self) -> float:
+        return self.metric(WEIGHT)
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord, MetricRecord]:
-        contents = [reply.content for reply in replies]
-        metrics = [content.metric_records[METRICS] for content in contents]
-        shares = np.array([each[WEIGHT] for each in metrics], np.float64)
-        shares /= shares.sum()
-        weights = [from_record(content.array_records[ARRAYS]) for content in contents]
-        mean = {
-            name: (shares @ np.stack([each[name] for each in weights])).astype(np.float32)
-            for name in weights[0]
-        }
-        loss = shares @ np.array([each["loss"] for each in metrics])
-        return to_record(mean), MetricRecord({"loss": float(loss)})
+    def metric(self, name: str) -> float:
+        return float(str(self.content.metric_records[METRICS][name]))
 
-    def classifier(self, arrays: ArrayRecord) -> Network:
-        return Network(architecture=self.architecture, weights=from_record(arrays))
+
+class FedAvg(NeuralStrategy):
+    def correction(self, local: LocalRound, parameters: "Tensor") -> "Tensor | None":
+        """At a site: what is added to the gradient at every step."""
+        return None
+
+    def loss(self, local: LocalRound) -> "Loss":
+        """At a site: the loss of a batch."""
+        return local.loss()
+
+    def extras(self, local: LocalRound) -> list[Payload]:
+        """At a site, after training: what it sends beside its weights."""
+        return []
+
+    def server_step(
+        self, server_round: int, current: Array, mean: Array, updates: Sequence[Update]
+    ) -> Array:
+        """In the cloud: the next parameters, from the current ones and the sites' weighted mean."""
+        return mean
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._current = arrays
+        return super().configure_train(server_round, arrays, config, grid)
 
     def train_at_site(self, site: Site, content: RecordDict) -> RecordDict:
-        from fedfault.models.training import train
-
-        network = self._network(self.recipe.device).load(from_record(content.array_records[ARRAYS]))
-        check = RoundCheck(confusion=self._confusion(network, site))
-        random = site.random(self.briefing.seed, int(str(content.config_records[CONFIG][ROUND])))
-        trained = train(network, site.windows, self.recipe, random, self.recipe.local_epochs)
-        windows = int(site.windows.class_counts(TRAIN).sum())
+        local = self.local_round(site, content)
+        check = RoundCheck(confusion=local.confusion(local.network))
+        trained = local.train(self.loss(local), lambda values: self.correction(local, values))
+        metrics = {WEIGHT: local.training_windows, LOSS: trained.loss, STEPS: trained.steps}
         return RecordDict(
             {
-                ARRAYS: to_record(network.weights()),
-                METRICS: MetricRecord({WEIGHT: windows, "loss": trained.loss}),
-                CONFIG: packed(check),
+                ARRAYS: to_record(local.network.weights()),
+                METRICS: MetricRecord(dict(metrics)),
+                CONFIG: packed(check, *self.extras(local)),
             }
         )
 
-    def validate_at_site(self, site: Site, content: RecordDict) -> SiteValidation:
-        from fedfault.models.training import train
+    def flaw(self, reply: RecordDict) -> str | None:
+        update = Update(0, reply)
+        if not np.isfinite([update.metric(name) for name in (WEIGHT, LOSS, STEPS)]).all():
+            return "its reply holds NaN or infinity"
+        if min(update.windows, update.metric(STEPS)) <= 0:
+            return "it did not train"
+        shapes = {name: values.shape for name, values in self.initial_weights.items()}
+        return flaw_of(from_record(reply.array_records[ARRAYS]), shapes)
 
-        network = self._network(self.recipe.device).load(from_record(content.array_records[ARRAYS]))
-        tally = Tally.empty(self.classes)
-        for features, labels in site.windows.chunks(HELD_OUT):
-            tally += Tally.of(network.scores(features), labels)
-        if not tally.confusion.any() or np.count_nonzero(site.windows.class_counts(TRAIN)) < 2:
-            return SiteValidation(federated=tally, alone=None)
-        alone = self._network(self.recipe.device)
-        epochs = self.recipe.rounds * self.recipe.local_epochs
-        random = site.random(self.briefing.seed, 0)
-        train(alone, site.windows, self.recipe, random, epochs, good_enough=_CONVERGED)
-        return SiteValidation(federated=tally, alone=self._confusion(alone, site))
-
-    def _network(self, device: str) -> "FlatNetwork":
-        from fedfault.models.flat_network import FlatNetwork
-
-        return FlatNetwork(self.architecture, device, self.briefing.seed)
-
-    def _confusion(self, network: "FlatNetwork", site: Site) -> Array:
-        confusion = np.zeros((self.classes, self.classes), np.int64)
-        for features, labels in site.windows.chunks(HELD_OUT):
-            confusion += confusion_of(labels, network.scores(features).argmax(1), self.classes)
-        return confusion
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        replies = [reply for reply in replies if reply.has_content()]
+        mean, metrics = FlowerFedAvg().aggregate_train(server_round, replies)
+        if mean is None:
+            return None, None
+        weights = from_record(mean)
+        current = self._current["parameters"].numpy().astype(np.float64)
+        updates = [Update(reply.metadata.src_node_id, reply.content) for reply in replies]
+        stepped = self.server_step(server_round, current, weights["parameters"], updates)
+        return to_record(weights | {"parameters": stepped.astype(np.float32)}), metrics

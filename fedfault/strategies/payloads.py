@@ -7,22 +7,25 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import TypeVar
 
+import numpy as np
 from flwr.app import Array as FlowerArray
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from fedfault.codec import Array, Payload
 from fedfault.diagnosis.tally import Tally
+from fedfault.models.discriminant import ClassSums
 from fedfault.signals.plan import Plan
 from fedfault.signals.recording import Channel
 from fedfault.signals.scaling import Moments, Scaler
 from fedfault.signals.splits import SplitKind
+from fedfault.signals.spread import ClassTotals, Spread
 from fedfault.strategies.recipe import Recipe
 
 P = TypeVar("P", bound=Payload)
 
 # The names under which Flower's own strategies look for these.
 ARRAYS, CONFIG, METRICS = "arrays", "config", "metrics"
-ROUND, WEIGHT = "server-round", "num-examples"
+ROUND, WEIGHT, LOSS = "server-round", "num-examples", "train_loss"
 
 
 class SiteError(IntEnum):
@@ -34,6 +37,7 @@ class SiteError(IntEnum):
 
 class Invitation(Payload):
     channels: list[str]
+    pooled: bool
 
 
 class Layout(Payload):
@@ -57,12 +61,21 @@ class Offer(Payload):
 class Briefing(Payload):
     """What was agreed. It rides on every later message, as a site may remember nothing."""
 
+    run_id: str
     recipe: Recipe
     seed: int
     classes: list[str]
     plan: Plan
     scaler: Scaler | None = None  # from the census on
     fingerprints: list[str] = []
+    class_windows: list[int] = []  # in the whole federation
+
+
+class Summary(Payload):
+    moments: Moments
+    levels: Array
+    spread: Spread
+    domains: dict[str, ClassTotals]  # with alignment: the sums of each site or condition
 
 
 class Census(Payload):
@@ -73,8 +86,7 @@ class Census(Payload):
     splits: dict[str, SplitKind]
     scarce: list[str]
     withheld: bool
-    moments: Moments | None  # None if it has nothing to give
-    levels: Array
+    summary: Summary | None  # None if it has nothing to give
 
 
 class RoundCheck(Payload):
@@ -88,6 +100,7 @@ class SiteValidation(Payload):
     alone: Array | None  # the confusion there of a model trained at this site only
     unseen: Tally | None = None  # on all its windows, of a federated model that never saw them
     guests: dict[int, Array] = {}  # other sites' own models on those, by position
+    rest: ClassSums | None = None  # for a refit: its embeddings' sums over what was held out
 
 
 def packed(*payloads: Payload, onto: ConfigRecord | None = None) -> ConfigRecord:
@@ -99,6 +112,10 @@ def carrying(*payloads: Payload) -> RecordDict:
     return RecordDict({CONFIG: packed(*payloads)})
 
 
+def adding(content: RecordDict, *payloads: Payload) -> RecordDict:
+    return RecordDict({**content, CONFIG: packed(*payloads, onto=content.config_records[CONFIG])})
+
+
 def carries(content: RecordDict, kind: type[Payload]) -> bool:
     return kind.__name__ in content.config_records.get(CONFIG, ())
 
@@ -108,6 +125,15 @@ def unpacked(content: RecordDict, kind: type[P]) -> P:
     if not isinstance(data, bytes):
         raise ValueError(f"the message carries no {kind.__name__}")
     return kind.from_bytes(data)
+
+
+def flaw_of(arrays: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]]) -> str | None:
+    """Why these arrays must not be aggregated."""
+    if {name: values.shape for name, values in arrays.items()} != shapes:
+        return "its reply has wrong shapes"
+    if not all(np.isfinite(values).all() for values in arrays.values()):
+        return "its reply holds NaN or infinity"
+    return None
 
 
 def to_record(arrays: Mapping[str, Array]) -> ArrayRecord:

@@ -2,14 +2,15 @@
 
 import json
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, PositiveFloat, ValidationError, model_validator
 
 from fedfault.errors import InputError, suggest
 from fedfault.models.schedule import Schedule
+from fedfault.plugins import is_import_path
 from fedfault.signals.plan import MAX_WINDOW, MIN_WINDOW, Bearing, SignalSettings
 from fedfault.spreadsheet import text_of
 
@@ -18,11 +19,14 @@ _PACKAGE = Path(__file__).parent.parent
 _SHIPPED = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
 
 
+Settings = Mapping[str, Any] | Sequence[str]  # keys and values, or KEY=VALUE strings
+
+
 class Recipe(SignalSettings, Schedule):
     """docs/recipes.md describes the keys."""
 
-    strategy: Literal["exact", "fedavg"] = "exact"
-    model: Literal["lda", "cnn1d"] = "lda"
+    strategy: str = "exact"
+    model: str = "lda"
     rounds: int = Field(1, ge=1, le=99_999)
     sample_rate: float | None = Field(None, gt=0)
     window: int | None = Field(None, ge=MIN_WINDOW, le=MAX_WINDOW)
@@ -33,13 +37,28 @@ class Recipe(SignalSettings, Schedule):
     review_below: float = Field(0.6, ge=0, le=1)
     timeout: float = Field(3600, gt=0)
 
+    participation: float = Field(1.0, gt=0, le=1)
+    quorum: float = Field(0.5, gt=0, le=1)
+    class_weights: Literal["none", "balanced"] | dict[str, PositiveFloat] = "none"
+    distillation: float = Field(0.0, ge=0)
+    refit: bool = False
+
+    mu: float = Field(0.01, ge=0)
+    server_learning_rate: float = Field(1.0, gt=0)
+    beta1: float = Field(0.9, ge=0, lt=1)
+    beta2: float = Field(0.99, ge=0, lt=1)
+    tau: float = Field(1e-3, gt=0)
+
+    options: dict[str, Any] = {}
+    wrapper: str | None = None
+    wrapper_options: dict[str, Any] = {}
+
     @model_validator(mode="after")
-    def _model_suits_strategy(self) -> Self:
-        if (self.strategy == "exact") != (self.model == "lda"):
-            raise ValueError(
-                f"the strategy {self.strategy} cannot train the model {self.model}: exact fits "
-                "lda, and the others train networks, as in --strategy fedavg"
-            )
+    def _keys_agree(self) -> Self:
+        if (self.min_local_epochs or 0) > self.local_epochs:
+            raise ValueError("min_local_epochs is above local_epochs")
+        if self.alignment != "none" and self.features == ["raw"]:
+            raise ValueError("alignment shifts features, which does nothing for raw windows")
         return self
 
 
@@ -51,6 +70,8 @@ def read_recipe(name_or_file: str) -> dict[str, Any]:
     """A recipe's keys. Those it leaves out come from the shipped recipe of its strategy."""
     shipped = shipped_recipes()
     path = shipped.get(name_or_file.lower(), Path(name_or_file))
+    if not path.is_file() and is_import_path(name_or_file):
+        return read_recipe("fedavg") | {"strategy": name_or_file}
     if not path.is_file():
         mend = "Check the path." if path.suffix else suggest(name_or_file, shipped)
         raise InputError(f"{name_or_file}: no such recipe or file. {mend}")
@@ -60,7 +81,8 @@ def read_recipe(name_or_file: str) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}. Correct that line.") from error
     strategy = str(keys.get("strategy", "default"))
-    return read_recipe(strategy) | keys if shipped.get(strategy, path) != path else keys
+    base = strategy if strategy in shipped else "fedavg"
+    return keys if shipped[base] == path else read_recipe(base) | keys
 
 
 def resolve(keys: Mapping[str, Any], assignments: Iterable[str], source: str) -> Recipe:
@@ -71,14 +93,14 @@ def resolve(keys: Mapping[str, Any], assignments: Iterable[str], source: str) ->
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"--set {assignment}: write it as KEY=VALUE, such as rounds=20.")
-        *tables, name = parts = key.strip().replace("-", "_").split(".")
-        assigned.add(parts[0])
-        table = merged
-        for part in tables:
-            if not isinstance(table.get(part), dict):
-                table[part] = {}
-            table = table[part]
-        table[name] = _value(text.strip())
+        first, *inner = key.strip().split(".", 1)  # a label may hold a dot
+        first = first.replace("-", "_")
+        assigned.add(first)
+        value = _value(text.strip())
+        if inner:
+            table = merged.get(first)
+            value = {**(table if isinstance(table, dict) else {}), inner[0]: value}
+        merged[first] = value
     try:
         return Recipe.model_validate(merged)
     except ValidationError as error:
@@ -95,12 +117,18 @@ def resolve(keys: Mapping[str, Any], assignments: Iterable[str], source: str) ->
         raise InputError(f"{origin}: {problem}") from None
 
 
-def as_assignments(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def as_assignments(settings: Settings, prefix: str = "") -> list[str]:
+    if not isinstance(settings, Mapping):
+        return [settings] if isinstance(settings, str) else list(settings)
+    assignments = []
     for key, value in settings.items():
         if isinstance(value, Mapping):
-            yield from as_assignments(value, f"{prefix}{key}.")
+            assignments += as_assignments(value, f"{prefix}{key}.")
         elif value is not None:
-            yield f"{prefix}{key}={json.dumps(value, ensure_ascii=False, default=str)}"
+            assignments.append(
+                f"{prefix}{key}={json.dumps(value, ensure_ascii=False, default=str)}"
+            )
+    return assignments
 
 
 def _value(text: str) -> Any:

@@ -7,6 +7,7 @@ import pytest
 
 import fedfault
 from fedfault import InputError
+from fedfault.storage import sole_writer
 from tests.helpers import (
     FEDFAULT,
     WiretappedGrid,
@@ -93,6 +94,6 @@ def test_the_resolved_recipe_repeats_the_run(plants, exact_run, tmp_path):
 
 
 def test_a_folder_has_one_writer(plants, exact_run):
-    with exact_run.folder.writing():
+    with sole_writer(exact_run.path):
         done = command("train", plants.history, "--out", exact_run.path, "--resume")
     assert (done.returncode, "another run is writing" in done.stderr) == (2, True)

@@ -1,0 +1,61 @@
+"""A site's answer to the second exchange: sums over its windows under the agreed plan."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedfault.clients.config import SiteConfig
+from fedfault.clients.index import build_index, fitted_roles
+from fedfault.signals import levels
+from fedfault.signals.scaling import Moments
+from fedfault.signals.spread import ClassTotals, Spread
+from fedfault.signals.table import ALL, WindowTable
+from fedfault.strategies.payloads import Briefing, Census, Summary
+from fedfault.strategies.site import Site
+
+
+def take_census(config: SiteConfig, briefing: Briefing) -> Census:
+    index = build_index(config, briefing)
+    site = index.open(config, briefing)
+    counts = zip(briefing.classes, site.windows.class_counts(ALL).tolist(), strict=True)
+    gives = site.windows.class_counts(fitted_roles(briefing)).any()
+    return Census(
+        fingerprint=index.fingerprint,
+        windows={name: count for name, count in counts if count},
+        splits=index.splits,
+        scarce=index.scarce,
+        withheld=not config.simulated,
+        summary=_summary(site, briefing) if gives else None,
+    )
+
+
+def _summary(site: Site, briefing: Briefing) -> Summary:
+    table, waveform = site.windows, briefing.plan.is_waveform
+    moments, histograms = [], []
+    for stored, _ in table.stored_chunks(fitted_roles(briefing)):
+        moments.append(Moments.of(stored[..., :-1], pool_time=waveform))
+        histograms.append(levels.histogram(stored[..., -1]))
+    domains: dict[str, ClassTotals] = {}
+    for domain in sorted({run.domain for run in table.runs} - {""}):
+        part = replace(table, runs=[run for run in table.runs if run.domain == domain])
+        if part.class_counts(fitted_roles(briefing)).any():
+            domains[domain] = _spread(part, briefing).by_class.of_at_least(site.min_windows)
+    return Summary(
+        moments=Moments.total(moments),
+        levels=np.sum(histograms, axis=0),
+        spread=_spread(table, briefing),
+        domains=domains,
+    )
+
+
+def _spread(table: WindowTable, briefing: Briefing) -> Spread:
+    # The mean of waveforms says nothing, so their levels stand in for them.
+    columns = slice(-1, None) if briefing.plan.is_waveform else slice(-1)
+    return Spread.of(
+        (
+            (condition, stored[..., columns], labels)
+            for condition, part in table.by_condition().items()
+            for stored, labels in part.stored_chunks(fitted_roles(briefing))
+        ),
+        len(briefing.classes),
+    )

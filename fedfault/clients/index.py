@@ -1,0 +1,139 @@
+"""Which cached windows a site has, and the part that each plays. Later messages find it on disk."""
+
+import logging
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from fedfault.clients.config import SiteConfig
+from fedfault.codec import Array, Payload
+from fedfault.errors import InputError
+from fedfault.signals.cache import CachedRow, key_of
+from fedfault.signals.features import feature_shape
+from fedfault.signals.manifest import spelling_key
+from fedfault.signals.splits import Part, Role, SplitKind, separate_windows, split
+from fedfault.signals.spread import condition_of
+from fedfault.signals.table import ALL, TRAIN, Run, WindowTable
+from fedfault.storage import write_atomically
+from fedfault.strategies import strategy_class
+from fedfault.strategies.payloads import Briefing
+from fedfault.strategies.site import Site
+
+
+class Index(Payload):
+    site: str
+    runs: list[Run]
+    splits: dict[str, SplitKind]
+    scarce: list[str]
+
+    @property
+    def fingerprint(self) -> str:
+        return key_of(self.model_dump_json())[:16]
+
+    def open(self, config: SiteConfig, briefing: Briefing) -> Site:
+        shape = feature_shape(briefing.plan)
+        return Site(
+            name=self.site,
+            windows=WindowTable(config.cache, self.runs, shape, briefing.classes, briefing.scaler),
+            simulated=config.simulated,
+            min_windows=0 if config.simulated else config.min_windows / (1 - briefing.plan.overlap),
+            # Hashed, because the run's id comes from the cloud and names are users' text.
+            folder=config.state / key_of(briefing.run_id, self.site),
+        )
+
+
+def open_site(config: SiteConfig, briefing: Briefing) -> Site:
+    """The windows that the census counted, rebuilt if the cache has lost them."""
+    if (index := _stored_index(config, briefing)) is None:
+        index = build_index(config, briefing)
+        if index.fingerprint not in briefing.fingerprints:
+            raise InputError(
+                f"{config.manifest}: the recordings of {index.site} changed during the run. "
+                "Start a new run."
+            )
+    return index.open(config, briefing)
+
+
+def fitted_roles(briefing: Briefing) -> Collection[Role]:
+    return ALL if strategy_class(briefing.recipe).fits_held_out else TRAIN
+
+
+def build_index(config: SiteConfig, briefing: Briefing) -> Index:
+    plan, (name, rows) = briefing.plan, config.rows()
+    for row in rows if plan.alignment == "condition" else ():
+        if not row.condition:
+            raise InputError(f"{row.place}: has no condition to align by. Fill in that column.")
+    cached = config.cache.extract(rows, plan)
+    parts = [each.part() for each in cached]
+    roles, kinds = split(parts, plan.window, briefing.recipe.holdout, briefing.seed)
+    scarce = _scarce_labels(parts, roles, briefing, config.min_windows)
+    withheld = [] if config.simulated else scarce
+    for label in withheld:
+        logging.getLogger(__name__).warning(
+            "The class %s stays out of this run: it has fewer than %d separate windows here. "
+            "Record more, or lower min-windows in --node-config.",
+            label,
+            config.min_windows,
+        )
+    runs = [
+        run for each, role in zip(cached, roles, strict=True) for run in _runs(each, role, name)
+    ]
+    index = Index(
+        site=name,
+        runs=[run for run in runs if run.label not in withheld],
+        splits={key: kinds[key] for key in sorted(kinds) if key not in withheld},
+        scarce=scarce,
+    )
+    if {run.label for run in index.runs} - set(map(spelling_key, briefing.classes)):
+        raise InputError(f"{config.manifest}: its labels changed during the run. Start a new run.")
+    write_atomically(_index_folder(config) / index.fingerprint, index.to_bytes(), durable=False)
+    return index
+
+
+def _index_folder(config: SiteConfig) -> Path:
+    identity = (str(config.manifest), config.site, config.partition, config.min_windows)
+    return config.cache.folder / "sites" / key_of(*identity)
+
+
+def _stored_index(config: SiteConfig, briefing: Briefing) -> Index | None:
+    with suppress(FileNotFoundError, ValueError):
+        for file in _index_folder(config).iterdir():
+            if file.name in briefing.fingerprints:
+                index = Index.from_bytes(file.read_bytes())
+                if all(config.cache.holds(key) for key in {run.key for run in index.runs}):
+                    return index
+    return None
+
+
+def _scarce_labels(
+    parts: Sequence[Part], roles: Sequence[Array], briefing: Briefing, least: int
+) -> list[str]:
+    fitted = list(fitted_roles(briefing))
+    starts: dict[str, list[tuple[str, Array]]] = {}
+    for part, role in zip(parts, roles, strict=True):
+        used = part.starts[np.isin(role, fitted)]
+        starts.setdefault(part.label, []).append((part.recording, used))
+    window = briefing.plan.window
+    return sorted(label for label in starts if separate_windows(starts[label], window) < least)
+
+
+def _runs(cached: CachedRow, roles: Array, site: str) -> list[Run]:
+    row, clip = cached.row, cached.clip
+    runs: list[Run] = []
+    for role, members in groupby(roles.tolist()):
+        start = runs[-1].stop if runs else 0
+        runs.append(
+            Run(
+                key=cached.key,
+                label=spelling_key(row.label),
+                condition=condition_of(row.condition, clip.span.rpm),
+                domain=clip.plan.domain_of(row.site or site, row.condition),
+                role=role,
+                start=start,
+                stop=start + len(list(members)),
+            )
+        )
+    return runs

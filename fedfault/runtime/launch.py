@@ -1,0 +1,55 @@
+"""Federates a manifest's sites on this machine, on either engine."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from flwr.app import UserConfig
+
+from fedfault.clients.config import training_sites
+from fedfault.errors import InputError, RunError, suggest
+from fedfault.runtime.ray_engine import run_on_ray
+from fedfault.runtime.simulation import Simulation, run_in_process
+from fedfault.servers.agreement import require_classes
+from fedfault.servers.job import Job
+from fedfault.signals.manifest import spelling_key
+
+_ENGINES = {"local": run_in_process, "ray": run_on_ray}
+
+
+def launch(
+    manifest: Path,
+    out: Path,
+    strategy: str,
+    assignments: Sequence[str],
+    seed: int | None,
+    resume: bool,
+    engine: str = "local",
+) -> Job:
+    if engine not in _ENGINES:
+        raise InputError(f"There is no engine '{engine}'. {suggest(engine, _ENGINES)}")
+    if seed is not None and not 0 <= seed < 2**63:
+        raise InputError(f"The seed {seed} is out of range. Choose one from 0 to 2**63 - 1.")
+    sites = training_sites(manifest.absolute())
+    labels = {spelling_key(row.label) for rows in sites.values() for row in rows}
+    require_classes(sorted(labels), manifest)
+    run_config: UserConfig = {
+        "out": str(out.absolute()),
+        "strategy": strategy,
+        "set": shlex.join(assignments),
+        "seed": -1 if seed is None else seed,
+        "resume": resume,
+        "sites": 0,
+    }
+    job = Job.of(run_config)
+    nodes = 1 if job.recipe.strategy == "pooled" else len(sites)
+    with TemporaryDirectory(prefix="fedfault-") as scratch:
+        simulation = Simulation(manifest.absolute(), nodes, run_config, Path(scratch))
+        try:
+            _ENGINES[engine](simulation)
+        except (InputError, RunError):
+            if simulation.error_file.exists():
+                raise InputError(simulation.error_file.read_text(encoding="utf-8")) from None
+            raise
+    return job

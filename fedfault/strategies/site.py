@@ -1,0 +1,53 @@
+"""A site as a strategy sees it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+from zlib import crc32
+
+import numpy as np
+
+from fedfault.codec import Payload
+from fedfault.errors import InputError
+from fedfault.signals.table import WindowTable
+from fedfault.storage import write_atomically
+
+P = TypeVar("P", bound=Payload)
+
+STATE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    windows: WindowTable
+    simulated: bool  # one person holds all sites' data
+    min_windows: float  # a sum over fewer must not leave the site
+    folder: Path  # its state in this run, which outlives the process
+
+    def random(self, seed: int, server_round: int) -> np.random.Generator:
+        """The same numbers in whichever process and order the site runs."""
+        return np.random.default_rng([seed, server_round, crc32(self.name.encode())])
+
+    def save(self, server_round: int, state: Payload, based_on: int) -> None:
+        """Keep the state that a round gave. It counts only once the cloud names that round.
+
+        The state that it is based on stays, as the reply may be lost, and so does the one before
+        that, for a run that resumes from its last checkpoint but one.
+        """
+        write_atomically(self._file(server_round), state.to_bytes())
+        files = sorted(self.folder.glob(f"v{STATE_FORMAT}-round-*"))
+        for file in [file for file in files if file < self._file(based_on)][:-1]:
+            file.unlink()
+
+    def load(self, server_round: int, kind: type[P]) -> P:
+        try:
+            return kind.from_bytes(self._file(server_round).read_bytes())
+        except (FileNotFoundError, ValueError) as error:
+            raise InputError(
+                f"{self._file(server_round)}: the site's state is missing or damaged. "
+                "Restore it, or start a new run."
+            ) from error
+
+    def _file(self, server_round: int) -> Path:
+        return self.folder / f"v{STATE_FORMAT}-round-{server_round:05}.safetensors"

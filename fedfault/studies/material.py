@@ -1,0 +1,96 @@
+"""A manifest's recordings, cut into the training and test rows that every method gets."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import ceil
+from pathlib import Path
+
+import numpy as np
+
+from fedfault.clients.config import cache_home
+from fedfault.clients.offer import offer_of
+from fedfault.errors import InputError
+from fedfault.servers.agreement import agree_on_plan
+from fedfault.signals.cache import Cache, CachedRow, key_of
+from fedfault.signals.manifest import Row
+from fedfault.signals.plan import Plan
+from fedfault.signals.splits import Role, split
+from fedfault.strategies.recipe import Recipe
+
+TEST_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Part of a row, in its file's samples."""
+
+    source: CachedRow
+    start: int
+    stop: int
+
+    def row(self) -> Row:
+        rate = self.source.clip.span.sample_rate
+        return replace(self.source.row, start=self.start / rate, stop=self.stop / rate, split="")
+
+    def pieces(self, most: int) -> list["Stretch"]:
+        """Equal pieces that each hold a window or more."""
+        clip = self.source.clip
+        count = min(most, (self.stop - self.start) // ceil(clip.plan.window / clip.ratio))
+        bounds = [self.start + (self.stop - self.start) * n // count for n in range(count + 1)]
+        return [replace(self, start=a, stop=b) for a, b in pairwise(bounds)]
+
+
+@dataclass(frozen=True)
+class Material:
+    manifest: Path
+    plan: Plan
+    rows: list[CachedRow]
+
+    @classmethod
+    def of(cls, manifest: Path, rows: Sequence[Row], recipe: Recipe) -> "Material":
+        """Reads every recording, so that bad input stops the study before any trial."""
+        cache = Cache(cache_home())
+        plan = agree_on_plan([offer_of("", rows, cache, recipe.channels, None)], recipe)
+        return cls(manifest, plan, cache.extract(rows, plan))
+
+    def fixed_settings(self) -> list[str]:
+        """Left open, these would be chosen anew from each trial's shorter rows."""
+        return [f"sample_rate={self.plan.sample_rate!r}", f"window={self.plan.window}"]
+
+    def split(
+        self, seed: int, stratum: Callable[[Row], str]
+    ) -> tuple[list[Stretch], list[Stretch]]:
+        """Training and test stretches. Each stratum is split apart, unless groups may span them."""
+        grouped = any(each.row.group for each in self.rows)
+        strata: dict[str, list[CachedRow]] = {}
+        for each in self.rows:
+            strata.setdefault("" if grouped else stratum(each.row), []).append(each)
+        sides: dict[Role, list[Stretch]] = {Role.TRAIN: [], Role.HELD_OUT: []}
+        for members in strata.values():
+            roles, _ = split([each.part() for each in members], self.plan.window, TEST_SHARE, seed)
+            for each, role in zip(members, roles, strict=True):
+                for side, stretches in sides.items():
+                    stretches += _covered(each, np.flatnonzero(role == side).tolist())
+        if not sides[Role.HELD_OUT]:
+            raise InputError(
+                f"{self.manifest}: too few or too short recordings to set any aside for testing. "
+                "Add recordings, or shorten the window with --set window=N."
+            )
+        return sides[Role.TRAIN], sides[Role.HELD_OUT]
+
+
+def fingerprint(rows: Sequence[CachedRow]) -> str:
+    """Changes with the recordings and with what the manifest says of them."""
+    nameless = [replace(each.row, file=Path(), path="", place="") for each in rows]
+    return key_of(nameless, [each.digest for each in rows])
+
+
+def _covered(source: CachedRow, windows: list[int]) -> list[Stretch]:
+    """The stretch that these consecutive windows cover, if there are any."""
+    if not windows:
+        return []
+    clip, starts = source.clip, source.clip.window_starts().tolist()
+    start = clip.span.start + int(starts[windows[0]] / clip.ratio)
+    stop = clip.span.start + ceil((starts[windows[-1]] + clip.plan.window) / clip.ratio)
+    return [Stretch(source, start, min(stop, clip.span.stop))]

@@ -1,0 +1,115 @@
+"""One method, trained once through the same app as any run, and scored on the test windows."""
+
+import shutil
+from pathlib import Path
+
+from fedfault.codec import Payload
+from fedfault.diagnosis.metrics import Scenario
+from fedfault.diagnosis.run import Run
+from fedfault.diagnosis.scores import Scores
+from fedfault.errors import InputError, RunError
+from fedfault.runtime.launch import launch
+from fedfault.servers.rounds import Checkpoint
+from fedfault.signals.cache import key_of
+from fedfault.signals.manifest import read_manifest
+from fedfault.storage import write_atomically
+from fedfault.strategies import strategy_class
+from fedfault.strategies.local_round import LocalRound, after_epoch
+from fedfault.strategies.payloads import to_record
+from fedfault.strategies.recipe import Recipe, read_recipe, resolve
+from fedfault.studies.exam import Exam
+
+
+class Trial(Payload):
+    method: str
+    scenario: str = ""
+    seed: int
+    strategy: str
+    settings: list[str]
+    watch_epochs: bool = False
+
+    def recipe(self) -> Recipe:
+        return resolve(read_recipe(self.strategy), self.settings, self.strategy)
+
+    def name(self) -> str:
+        """Of its folder; it changes with the recipe's file too."""
+        return key_of(self.model_dump_json(), self.recipe().model_dump_json())[:12]
+
+
+class Result(Payload):
+    trial: Trial
+    overall: Scores
+    per_site: dict[str, Scores]
+    accuracy_by_round: list[float]
+    macro_f1_by_round: list[float]
+    accuracy_by_epoch: dict[str, list[float]]  # of each site's own copy
+    bytes_sent: int | None  # by all sites together; None for a baseline
+    inference_ms: float
+    resembles: Scenario | None
+
+
+class Failure(Payload):
+    trial: Trial
+    reason: str
+
+
+def data_files(folder: Path, scenario: str, seed: int) -> tuple[Path, Path]:
+    """The manifests of the training and the test rows."""
+    stem = folder / "data" / "-".join(filter(None, [scenario, f"seed{seed}"]))
+    return Path(f"{stem}-train.csv"), Path(f"{stem}-test.csv")
+
+
+def result_file(folder: Path, trial: Trial) -> Path:
+    return folder / "results" / f"{trial.name()}.json"
+
+
+def attempt(folder: Path, trial: Trial) -> Result | Failure:
+    """A method that refuses these features, or diverges, must not end the comparison."""
+    try:
+        result = _run(folder, trial)
+    except (InputError, RunError) as error:
+        return Failure(trial=trial, reason=str(error))
+    write_atomically(result_file(folder, trial), result.model_dump_json())
+    shutil.rmtree(folder / "runs" / trial.name())
+    return result
+
+
+def _run(folder: Path, trial: Trial) -> Result:
+    train, test = data_files(folder, trial.scenario, trial.seed)
+    test_rows, out = read_manifest(test), folder / "runs" / trial.name()
+    epochs: dict[str, list[float]] = {}
+    exams: list[Exam] = []
+
+    def watch(local: LocalRound) -> None:
+        if not exams:
+            exams.append(Exam(test_rows, local.briefing))
+        epochs.setdefault(local.site.name, []).append(exams[0].accuracy(local.network.scores))
+
+    if trial.watch_epochs and out.exists():  # what was watched is in no checkpoint
+        shutil.rmtree(out)
+    token = after_epoch.set(watch if trial.watch_epochs else None)
+    try:
+        launch(train, out, trial.strategy, trial.settings, trial.seed, resume=True)
+    finally:
+        after_epoch.reset(token)
+
+    run, by_round = Run(out), []
+    for file in run.folder.checkpoints():
+        checkpoint = run.folder.read_checkpoint(file, Checkpoint.from_bytes)
+        briefing = checkpoint.opening.briefing
+        exams = exams or [Exam(test_rows, briefing)]
+        strategy = strategy_class(briefing.recipe)(briefing)
+        strategy.sites = dict(enumerate(checkpoint.opening.sites))
+        by_round.append(exams[0].overall(strategy.classifier(to_record(checkpoint.arrays))))
+    classifier, metrics = run.model.classifier, run.metrics
+    return Result(
+        trial=trial,
+        overall=exams[0].overall(classifier),
+        per_site=exams[0].per_site(classifier),
+        accuracy_by_round=[scores.accuracy for scores in by_round],
+        macro_f1_by_round=[scores.macro_f1 for scores in by_round],
+        accuracy_by_epoch=epochs,
+        bytes_sent=None if strategy.simulation_only else sum(s.traffic.sent for s in metrics.sites),
+        inference_ms=exams[0].milliseconds(classifier),
+        resembles=metrics.heterogeneity.scenario if metrics.heterogeneity else None,
+    )
