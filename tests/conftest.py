@@ -24,6 +24,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_folders(tmp_path_factory):
     os.environ["FEDFAULT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["FEDFAULT_STATE"] = str(tmp_path_factory.mktemp("state"))
     os.environ["FLWR_HOME"] = str(tmp_path_factory.mktemp("flwr"))
 
 

@@ -50,9 +50,20 @@ def write_manifest(path, rows):
 
 def weights_of(run):
     classifier = run.model.classifier
-    if isinstance(classifier.weights, dict):
-        return np.concatenate(list(classifier.weights.values()))
+    if classifier.kind in ("network", "site_networks"):
+        networks = [classifier] if classifier.kind == "network" else classifier.networks.values()
+        return np.concatenate([values for each in networks for values in each.weights.values()])
     return np.column_stack([classifier.weights, classifier.bias])
+
+
+def findings(run):
+    """A run's metrics, less what a resumed run spends on meeting the sites again."""
+    return run.metrics.model_dump(exclude={"exchanges": True, "sites": {"__all__": {"traffic"}}})
+
+
+def is_round(message, number):
+    config = message.content.config_records["config"]
+    return message.metadata.message_type == "train" and config["server-round"] == number
 
 
 def run_config(out, strategy="exact", *assignments, sites=0, resume=False):

@@ -7,6 +7,7 @@ from statistics import mean
 import pytest
 
 import fedfault
+from fedfault.strategies import OPTIMISERS
 
 DATA = os.environ.get("FEDFAULT_DATA")
 pytestmark = [
@@ -28,5 +29,6 @@ def test_exact_on_every_task(tmp_path):
     assert mean(score(task, "exact", tmp_path) for task in Path(DATA, "tasks").iterdir()) >= 0.80
 
 
-def test_fedavg_on_a_new_load(tmp_path):
-    assert score(Path(DATA, "tasks", "cwru-new-load"), "fedavg", tmp_path) >= 0.95
+@pytest.mark.parametrize("name", OPTIMISERS)
+def test_an_optimiser_on_a_new_load(tmp_path, name):
+    assert score(Path(DATA, "tasks", "cwru-new-load"), name, tmp_path) >= 0.95

@@ -30,7 +30,8 @@ def keep_errors_at_the_site(
     except (InputError, OSError) as error:
         # A launcher on this machine names a file, to show the cause to its user.
         if file := own_setting(context.node_config, "error-file"):
-            write_atomically(Path(file), describe(error), durable=False)
+            if not Path(file).exists():  # of several, the first site's
+                write_atomically(Path(file), describe(error), durable=False)
         else:
             log.error("%s", describe(error))
         reply = Error(SiteError.BAD_INPUT, "it cannot use its input; its own log says why")

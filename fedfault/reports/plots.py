@@ -37,7 +37,7 @@ def drawing(x_label: str, y_label: str) -> Iterator[Drawing]:
         yield result
         text = io.StringIO()
         blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        figure.savefig(text, format="svg", metadata=blank)
+        figure.savefig(text, format="svg", metadata=blank, bbox_inches="tight")
         result.svg = text.getvalue()[text.getvalue().index("<svg") :]
 
 
@@ -90,5 +90,13 @@ def lines(plot: Plot) -> str:
                 axes.fill_between(line.x, runs.min(0), runs.max(0), color=colour, alpha=0.12, lw=0)
         axes.set_ylim(0, 1.02)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        axes.legend(legend.values(), legend, fontsize=8, ncols=2, loc="lower right")
+        axes.legend(
+            legend.values(),
+            legend,
+            fontsize=8,
+            ncols=3,
+            frameon=False,
+            loc="upper center",
+            bbox_to_anchor=(0.5, -0.2),
+        )
     return picture.svg

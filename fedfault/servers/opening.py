@@ -17,7 +17,7 @@ from fedfault.servers.job import Job
 from fedfault.signals.levels import LevelRange
 from fedfault.signals.manifest import spelling_key
 from fedfault.signals.scaling import Moments, Scaler
-from fedfault.signals.spread import ClassTotals, domain_offsets
+from fedfault.signals.spread import ClassTotals
 from fedfault.strategies import strategy_class
 from fedfault.strategies.payloads import Briefing, Census, Invitation, Offer, Summary
 
@@ -73,15 +73,11 @@ def open_run(federation: Federation, job: Job) -> tuple[Opening, dict[int, Censu
 
 
 def _scaler(summaries: list[Summary]) -> Scaler:
-    scaler = Scaler.of(Moments.total([summary.moments for summary in summaries]))
+    moments = Moments.total([summary.moments for summary in summaries])
     parts: dict[str, list[ClassTotals]] = {}
     for domain, totals in (item for summary in summaries for item in summary.domains.items()):
         parts.setdefault(domain, []).append(totals)
-    if not parts:
-        return scaler
-    offsets = domain_offsets({domain: ClassTotals.total(parts[domain]) for domain in parts})
-    shaped = {domain: offset.reshape(scaler.mean.shape) for domain, offset in offsets.items()}
-    return scaler.model_copy(update={"offsets": shaped})
+    return Scaler.of(moments, {domain: ClassTotals.total(parts[domain]) for domain in parts})
 
 
 def _gather_offers(federation: Federation, job: Job) -> dict[int, Offer]:

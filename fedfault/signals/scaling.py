@@ -1,8 +1,11 @@
 """One scaler for the whole federation, from the sites' summed moments."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from fedfault.codec import Array, Payload, Sums
+from fedfault.signals.spread import ClassTotals, domain_offsets
 
 
 class Moments(Sums):
@@ -25,12 +28,19 @@ class Scaler(Payload):
     offsets: dict[str, Array] = {}  # with alignment: what each site or condition adds
 
     @classmethod
-    def of(cls, moments: Moments) -> "Scaler":
+    def of(cls, moments: Moments, domains: Mapping[str, ClassTotals]) -> "Scaler":
+        """`domains` has the sums of each site or condition to align by, if any."""
         mean = moments.values / moments.count
-        deviation = np.sqrt(np.maximum(moments.squares / moments.count - mean**2, 0))
+        variance = moments.squares / moments.count - mean**2
+        offsets = {name: each.reshape(mean.shape) for name, each in domain_offsets(domains).items()}
+        for name, offset in offsets.items():  # the spread that is left once they are subtracted
+            count, total = domains[name].counts.sum(), domains[name].totals.sum(0)
+            beyond = total.reshape(mean.shape) - count * mean
+            variance += (count * offset**2 - 2 * offset * beyond) / moments.count
+        deviation = np.sqrt(np.maximum(variance, 0))
         # Features are float32: a spread below this is rounding, and must not be magnified.
         varies = deviation > 1e-6 * np.abs(mean)
-        return cls(mean=mean, deviation=np.where(varies, deviation, 1))
+        return cls(mean=mean, deviation=np.where(varies, deviation, 1), offsets=offsets)
 
     def __call__(self, features: Array, domain: str = "") -> Array:
         return np.asarray((features - self.mean - self.offsets.get(domain, 0)) / self.deviation)

@@ -71,6 +71,8 @@ def domain_offsets(domains: Mapping[str, ClassTotals]) -> dict[str, Array]:
     Subtracting a domain's plain mean would erase the classes that only it holds. The small ridge
     leaves to the class whatever the data cannot assign.
     """
+    if not domains:
+        return {}
     counts = np.stack([each.counts for each in domains.values()])
     whole = ClassTotals.total(list(domains.values()))
     shares = counts / np.maximum(whole.counts, 1)

@@ -119,7 +119,7 @@ def _summarise(title: str, tested_on: str, results: Sequence[Result]) -> Documen
             "seeds; a method of one round is a dashed line. No round is chosen by these curves.",
             plots=_curves(groups),
         ),
-        Section("Per class", "F1.", _breakdown("Class", by_class)),
+        Section("Per class", "Each class's F1.", _breakdown("Class", by_class)),
     ]
     if results[0].per_site:
         sections.append(

@@ -17,14 +17,14 @@ Methods = dict[str, list[Result]]
 def forgetting(result: Result) -> float | None:
     """How far a site's accuracy falls from the global model's by training locally for a round.
 
-    The mean over the sites and over the second half of the rounds, when the model has learnt.
+    The mean over the sites, in the round where that is largest.
     """
     rounds = len(result.accuracy_by_round)
     if not result.accuracy_by_epoch or result.bytes_sent is None or rounds < 2:
         return None
     curves = [curve for curve in result.accuracy_by_epoch.values() if len(curve) % rounds == 0]
     after = np.mean([np.reshape(curve, (rounds, -1))[:, -1] for curve in curves], axis=0)
-    return float((np.array(result.accuracy_by_round[:-1]) - after[1:])[(rounds - 1) // 2 :].mean())
+    return float((np.array(result.accuracy_by_round[:-1]) - after[1:]).max())
 
 
 def summarise(title: str, note: str, recipe: Recipe, results: Sequence[Result]) -> Document:
@@ -68,7 +68,8 @@ def summarise(title: str, note: str, recipe: Recipe, results: Sequence[Result]) 
         ),
         Section(
             "Forgetting and remedies",
-            "Forgetting: the accuracy that a site loses by training the global model for a round.",
+            "Forgetting: the accuracy that a site loses by training the global model for a round, "
+            "as the mean over the sites in the worst round.",
             table(remedies),
             on_terminal=True,
         ),
@@ -120,8 +121,15 @@ def _headline(scenarios: dict[str, Methods]) -> str:
         for scenario, methods in scenarios.items()
         if {"federated", "local"} <= set(methods)
     }
-    changes = ", ".join(f"{gain:+.2f} in {scenario}" for scenario, gain in gains.items())
-    return f"Accuracy of the global model against a site alone: {changes or 'not measured'}."
+    if not gains:
+        return "No scenario was measured both with and without federation."
+    most, least = max(gains, key=gains.__getitem__), min(gains, key=gains.__getitem__)
+    if most == least:
+        return f"Federating changes accuracy by {gains[most]:+.2f} in the scenario {most}."
+    return (
+        f"Federating gains most in the scenario {most} ({gains[most]:+.2f} accuracy), "
+        f"and least in {least} ({gains[least]:+.2f})."
+    )
 
 
 def _plots(methods: Methods, local_epochs: int, sweep: Sequence[str]) -> list[Plot]:

@@ -34,7 +34,6 @@ def test_settings_from_python_arrive_unchanged():
         ({}, "rounds=0", "--set: rounds = 0: Input should be greater than or equal to 1"),
         ({}, "features=spectra", "features = 'spectra': Input should be 'spectrum'"),
         ({}, "features=raw,stats", "raw cannot be combined"),
-        ({}, "model=cnn1d", "exact cannot train the model cnn1d"),
         ({}, "rounds", "write it as KEY=VALUE"),
     ],
 )

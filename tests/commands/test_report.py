@@ -13,8 +13,8 @@ def test_the_report_is_one_offline_file_drawn_from_the_folder(request, tmp_path,
     run = request.getfixturevalue(name)
     page = (run.path / "report.html").read_text()
     assert re.search("<h1>Federating helps", page)
-    assert re.findall("<h2>(.*?)</h2>", page)[:4] == [
-        "Classes by site", "Curves", "Confusion matrix", "Bytes sent",
+    assert re.findall("<h2>(.*?)</h2>", page)[:5] == [
+        "Classes by site", "How the sites differ", "Curves", "Confusion matrix", "Bytes sent",
     ]  # fmt: skip
     assert ("Training loss" in page) == (name == "fedavg_run")
     assert not re.search(r'<script|<link|src=|href="[^#]|url\([^#]', page)

@@ -16,7 +16,8 @@ from tests.helpers import ROOT, command, rows_of, run_config, weights_of, write_
 
 pytestmark = pytest.mark.engines
 
-RECIPES = {"exact": [], "fedavg": ["rounds=2"]}
+# SCAFFOLD is here because its sites keep state between messages.
+RECIPES = {"exact": [], "fedavg": ["rounds=2"], "scaffold": ["rounds=2"]}
 
 
 @pytest.fixture(scope="module")
@@ -67,11 +68,11 @@ def test_a_failed_deployed_run_is_known_to_have_failed(deployment, tmp_path):
 
 
 def test_the_ray_engine_gives_the_in_process_model_and_leaves_nothing_running(plants, tmp_path):
-    options = ["--strategy", "fedavg", "--set", "rounds=2", "--engine", "ray"]
+    options = ["--strategy", "scaffold", "--set", "rounds=2", "--engine", "ray"]
     environment = {**os.environ, "STARTED_BY": str(tmp_path)}
     done = command("train", plants.history, "--out", tmp_path / "run", *options, env=environment)
     assert done.returncode == 0, done.stderr
-    assert_same_model(tmp_path / "run", plants.history, "fedavg", tmp_path)
+    assert_same_model(tmp_path / "run", plants.history, "scaffold", tmp_path)
     environments = [process.info["environ"] or {} for process in psutil.process_iter(["environ"])]
     assert not any(each.get("STARTED_BY") == str(tmp_path) for each in environments)
 

@@ -19,7 +19,7 @@ from tests.helpers import (
     write_manifest,
 )
 
-RECIPES = ["exact", "fedavg"]
+RECIPES = ["exact", "fedavg refit=true alignment=site", "scaffold", "fednova"]
 
 
 def opened(message):
@@ -42,7 +42,9 @@ def opened(message):
 
 
 def listen(nodes, out, recipe):
-    grid = WiretappedGrid(nodes).federate(run_config(out, recipe, "rounds=2", "window=1024"))
+    grid = WiretappedGrid(nodes).federate(
+        run_config(out, *recipe.split(), "rounds=2", "window=1024")
+    )
     return [opened(message) for message in grid.messages + grid.replies]
 
 

@@ -12,16 +12,13 @@ from tests.helpers import (
     FEDFAULT,
     WiretappedGrid,
     command,
+    findings,
     rows_of,
     run_config,
     simulated_nodes,
     weights_of,
     write_manifest,
 )
-
-
-def findings(run):
-    return run.metrics.model_dump(exclude={"exchanges": True, "sites": {"__all__": {"traffic"}}})
 
 
 def test_a_killed_and_resumed_run_equals_an_unbroken_one(plants, fedavg_run, tmp_path, monkeypatch):

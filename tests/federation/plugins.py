@@ -1,0 +1,41 @@
+"""Modules and strategies that the tests plug in by import path."""
+
+import torch
+from torch import nn
+
+from fedfault.strategies import OPTIMISERS
+
+
+class Point(nn.Module):
+    """One parameter, starting at zero."""
+
+    def __init__(self, channels, length, classes):
+        super().__init__()
+        self.w, self.classes = nn.Parameter(torch.zeros(1)), classes
+
+    def forward(self, features):
+        return self.w.expand(len(features), self.classes)
+
+
+class OnQuadratics:
+    """A site named "a,b" minimises a/2 * (w - b)^2."""
+
+    def loss(self, local):
+        curvature, optimum = map(float, local.site.name.split(","))
+        return lambda features, labels: curvature / 2 * (local.network.module.w[0] - optimum) ** 2
+
+
+globals().update(
+    {name.title(): type(name, (OnQuadratics, base), {}) for name, base in OPTIMISERS.items()}
+)
+
+
+class Normed(nn.Sequential):
+    def __init__(self, channels, length, classes):
+        super().__init__(
+            nn.Conv1d(channels, 4, 1),
+            nn.BatchNorm1d(4, momentum=0.9),
+            nn.Flatten(),
+            nn.Dropout(0.1),
+            nn.Linear(4 * length, classes),
+        )
