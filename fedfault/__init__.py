@@ -1,4 +1,4 @@
-"""Federated machine-fault diagnosis on Flower. docs/python.md describes this interface."""
+"""Federated machine-fault diagnosis on Flower. docs/commands.md describes this interface."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
