@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import io
 import logging
 import signal
 import sys
@@ -210,6 +211,8 @@ class _Notices(logging.Handler):
 def main() -> None:
     logging.getLogger("fedfault").addHandler(_Notices())
     logging.getLogger("fedfault").setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names and labels need not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Leave through the `finally` blocks that stop Flower's processes.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

@@ -69,6 +69,7 @@ def test_blocks_join_without_loss_and_errors_keep_their_line(tmp_path, monkeypat
     [
         ("x [m/s²],y (mA)\n", [("x", "m/s²"), ("y", "mA")]),
         ("x,y\ng,mm/s\n", [("x", "g"), ("y", "mm/s")]),
+        ("x,y\n-,-\n", [("x", None), ("y", None)]),
         ("# x,y\n", [("x", None), ("y", None)]),
         ('"x, left","y (drive end)"\n', [("x, left", None), ("y (drive end)", None)]),
         ("0,1\n", [("ch1", None), ("ch2", None)]),
@@ -115,6 +116,7 @@ def test_a_signal_that_starts_by_rising_is_a_channel(tmp_path):
         (BODY + "0.5", "line 41: has 1 value"),
         (BODY + "0.5,1.5,2.5\n" + BODY, "line 41: has 3 value"),
         ("a,b\n0.5,oops\n" + BODY, "line 2: 'oops'"),
+        ("a,b\n#DIV/0!,0.5\n" + BODY, "line 2: '#DIV/0!'"),
         (BODY + ",1.5\n" + BODY, "ch1 is NaN or empty at sample 41"),
         (BODY + "1.5,nan\n" + BODY, "ch2 is NaN or empty at sample 41"),
         (BODY + "1.5,inf\n" + BODY, "ch2 is infinite at sample 41"),

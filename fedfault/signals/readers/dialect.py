@@ -29,6 +29,7 @@ class Dialect:
     headings: tuple[tuple[str | None, str | None], ...] = ()  # name and unit per numeric column
 
     def cells(self, line: str) -> list[str]:
+        line = line.replace("\u2212", "-")  # a typeset minus
         if self.separator == " ":
             return [cell.strip('"') for cell in line.split()]
         if '"' in line:
@@ -90,7 +91,8 @@ def _locate_data(dialect: Dialect, lines: Sequence[str]) -> Dialect:
             break
         if cells:
             above.append(cells)
-    else:
+    else:  # no line is sound, so parsing is pointed at one that looks like data, to name its fault
+        first_row = next(n for n, line in enumerate(lines) if _has_number(dialect.cells(line)))
         above = []
     if not above and _numbers_the_columns(dialect, lines[first_row : first_row + _SAMPLE_LINES]):
         first_row += 1
@@ -124,9 +126,15 @@ def _numbers_the_columns(dialect: Dialect, lines: Sequence[str]) -> bool:
     return bool(below) and bool(below[0]) and not any(row[-1].isdigit() for row in below if row)
 
 
+def _has_number(cells: Sequence[str]) -> bool:
+    return any(map(_BEGINS_AS_NUMBER.match, cells))
+
+
 def _is_damaged_data(dialect: Dialect, cells: Sequence[str]) -> bool:
-    decimals = sum(bool(_NUMBER.fullmatch(cell)) and not cell.isdigit() for cell in cells)
-    return len(cells) == dialect.width and bool(_NUMBER.fullmatch(cells[0])) and decimals > 0
+    """Whether the line above the first sound row is a row too, and no header."""
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    mostly = len(cells) == dialect.width and 2 * len(numbers) >= len(cells)
+    return mostly and not all(map(str.isdigit, numbers))
 
 
 def _headings(dialect: Dialect, above: list[list[str]]) -> list[tuple[str | None, str | None]]:
@@ -135,7 +143,7 @@ def _headings(dialect: Dialect, above: list[list[str]]) -> list[tuple[str | None
     stated: list[str | None] = [None] * dialect.width
     if len(rows) == 2 and len(rows[0]) >= dialect.width and _is_unit_row(rows[1]):
         for position, cell in enumerate(rows.pop()[: dialect.width]):
-            stated[position] = cell.strip("[]() ") or None
+            stated[position] = cell.strip("[]()- ") or None
     if not rows or len(rows[-1]) < dialect.width:
         return [(None, unit) for unit in stated]
     named = [units.split_unit(cell) for cell in rows[-1][: dialect.width]]
@@ -157,8 +165,9 @@ def _as_header(dialect: Dialect, cells: list[str]) -> list[str]:
 
 
 def _is_unit_row(cells: Sequence[str]) -> bool:
-    known = [units.quantity(cell.strip("[]() ")) or cell[0] in "[(" for cell in cells if cell]
-    return 2 * sum(map(bool, known)) > len(known)
+    stated = [cell for cell in cells if cell not in ("", "-")]
+    known = [cell for cell in stated if units.quantity(cell.strip("[]() ")) or cell[0] in "[("]
+    return 2 * len(known) >= len(stated)
 
 
 def _could_be_decimal_commas(dialect: Dialect, rows: list[list[str]], path: Path) -> bool:
