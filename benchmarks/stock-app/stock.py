@@ -14,7 +14,8 @@ from fedfault.models.networks import build
 from fedfault.models.neural import Architecture
 
 ARCHITECTURE = Architecture(name="cnn1d", channels=3, length=64, classes=6, waveform=False)
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 def load(message: Message, context: Context, part: str) -> tuple[torch.nn.Module, TensorDataset]:

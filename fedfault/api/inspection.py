@@ -12,7 +12,7 @@ from fedfault.signals.channels import comparable
 from fedfault.signals.clips import Span, by_file
 from fedfault.signals.manifest import Row, by_site, is_manifest, read_manifest
 from fedfault.signals.readers import open_recording
-from fedfault.signals.recording import Recording
+from fedfault.signals.recording import Header, Recording
 from fedfault.storage import StrPath
 
 
@@ -83,12 +83,14 @@ def _summarise_recording(recording: Recording) -> RecordingSummary:
 
 
 def _summarise_site(name: str, rows: Sequence[Row], patterns: Sequence[str]) -> SiteSummary:
-    spans, layouts = [], set()
-    for (file, chosen), numbers in progress.track(by_file(rows, patterns).items(), "  files"):
+    def of_file(file: Path, chosen: Sequence[str], own: list[Row]) -> list[Header]:
         with open_recording(file, chosen) as recording:
             _summarise_recording(recording)  # reads every sample, so that damage shows
-            spans += [Span.of(rows[number], recording.header) for number in numbers]
-            layouts.add(tuple(each.name for each in comparable(recording.header.channels, ())))
+            return [recording.header] * len(own)
+
+    headers = by_file(of_file, rows, patterns)
+    spans = [Span.of(row, header) for row, header in zip(rows, headers, strict=True)]
+    layouts = {tuple(each.name for each in comparable(header.channels, ())) for header in headers}
     return SiteSummary(
         name=name,
         rows=len(rows),

@@ -8,6 +8,7 @@ from fedfault.api.reporting import report
 from fedfault.diagnosis.run import Run
 from fedfault.runtime.launch import launch
 from fedfault.storage import StrPath
+from fedfault.strategies import strategy_class
 from fedfault.strategies.recipe import Settings, as_assignments
 
 
@@ -33,6 +34,7 @@ def train(
         )
         with progress.stage("Drawing the report"):
             report(out)
-    if job.recipe.strategy == "exact" and job.recipe.rounds > 1:
-        logging.getLogger(__name__).info("exact needs one round, so `rounds` had no effect.")
+    if idle := strategy_class(job.recipe).idle_keys(job.recipe):
+        log = logging.getLogger(__name__)
+        log.warning("These keys had no effect on %s: %s.", job.recipe.strategy, ", ".join(idle))
     return Run(out)

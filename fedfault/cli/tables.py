@@ -47,9 +47,14 @@ def show_run(run: Run) -> None:
     say(findings.headline(metrics), "bold")
     say()
     show_table(
-        ["Site", "Alone", "Federated", "Verdict", "Faults gained (F1)"],
+        ["Site", "Alone", "Federated", "Left out", "Verdict", "Faults gained (F1)"],
         [
-            (site.name, figure(site.alone), figure(site.federated), site.outcome, _gains(site))
+            (
+                site.name,
+                *map(figure, (site.alone, site.federated, findings.left_out(metrics, site))),
+                site.outcome,
+                _gains(site),
+            )
             for site in metrics.sites
         ],
     )
@@ -58,6 +63,8 @@ def show_run(run: Run) -> None:
         say(note, "dim")
     for note in findings.cautions(metrics):
         say(note, "yellow")
+    plan = run.model.plan
+    say(f"Windows of {plan.window} samples at {plan.sample_rate:g} Hz.", "dim")
     say(f"Report: {run.path / 'report.html'}")
 
 

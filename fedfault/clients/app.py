@@ -13,6 +13,7 @@ from fedfault.clients.config import SiteConfig, own_setting
 from fedfault.clients.index import open_site
 from fedfault.clients.offer import make_offer
 from fedfault.errors import InputError, describe
+from fedfault.parallel import one_blas_thread
 from fedfault.storage import write_atomically
 from fedfault.strategies import strategy_class
 from fedfault.strategies.base import FaultStrategy
@@ -26,7 +27,8 @@ def keep_errors_at_the_site(
     """An error's text may name files or hold samples, so the cloud learns only its kind."""
     log = logging.getLogger(__name__)
     try:
-        return handle(message, context)
+        with one_blas_thread():
+            return handle(message, context)
     except (InputError, OSError) as error:
         # A launcher on this machine names a file, to show the cause to its user.
         if file := own_setting(context.node_config, "error-file"):

@@ -6,9 +6,10 @@ import numpy as np
 
 from fedfault.clients.config import SiteConfig
 from fedfault.clients.index import build_index, fitted_roles
+from fedfault.errors import InputError
 from fedfault.signals import levels
 from fedfault.signals.scaling import Moments
-from fedfault.signals.spread import ClassTotals, Spread
+from fedfault.signals.spread import ClassTotals, Spread, divisible
 from fedfault.signals.table import ALL, WindowTable
 from fedfault.strategies.payloads import Briefing, Census, Summary
 from fedfault.strategies.site import Site
@@ -19,6 +20,11 @@ def take_census(config: SiteConfig, briefing: Briefing) -> Census:
     site = index.open(config, briefing)
     counts = zip(briefing.classes, site.windows.class_counts(ALL).tolist(), strict=True)
     gives = site.windows.class_counts(fitted_roles(briefing)).any()
+    if index.runs and not gives:
+        raise InputError(
+            f"{config.manifest}: every row of {site.name} is marked validation, so it cannot "
+            "train. Mark them test, to score them with `fedfault evaluate`."
+        )
     return Census(
         fingerprint=index.fingerprint,
         windows={name: count for name, count in counts if count},
@@ -39,16 +45,17 @@ def _summary(site: Site, briefing: Briefing) -> Summary:
     for domain in sorted({run.domain for run in table.runs} - {""}):
         part = replace(table, runs=[run for run in table.runs if run.domain == domain])
         if part.class_counts(fitted_roles(briefing)).any():
-            domains[domain] = _spread(part, briefing).by_class.of_at_least(site.min_windows)
+            domains[domain] = _spread(part, briefing, 0).by_class
+    apart = divisible(domains.values(), site.min_windows) if domains else np.array([])
     return Summary(
         moments=Moments.total(moments),
         levels=np.sum(histograms, axis=0),
-        spread=_spread(table, briefing),
-        domains=domains,
+        spread=_spread(table, briefing, site.min_windows),
+        domains={domain: totals.only(apart) for domain, totals in domains.items()},
     )
 
 
-def _spread(table: WindowTable, briefing: Briefing) -> Spread:
+def _spread(table: WindowTable, briefing: Briefing, least: float) -> Spread:
     # The mean of waveforms says nothing, so their levels stand in for them.
     columns = slice(-1, None) if briefing.plan.is_waveform else slice(-1)
     return Spread.of(
@@ -58,4 +65,5 @@ def _spread(table: WindowTable, briefing: Briefing) -> Spread:
             for stored, labels in part.stored_chunks(fitted_roles(briefing))
         ),
         len(briefing.classes),
+        least,
     )

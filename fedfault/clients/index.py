@@ -81,9 +81,16 @@ def build_index(config: SiteConfig, briefing: Briefing) -> Index:
     runs = [
         run for each, role in zip(cached, roles, strict=True) for run in _runs(each, role, name)
     ]
+    runs = [run for run in runs if run.label not in withheld]
+    held_out = sum(run.stop - run.start for run in runs if run.role == Role.HELD_OUT)
+    if not config.simulated and 0 < held_out < config.min_windows:
+        # Counts and scores of so few windows would be those of the windows themselves.
+        unscored = {Role.HELD_OUT: Role.GAP}
+        runs = [r.model_copy(update={"role": unscored.get(r.role, r.role)}) for r in runs]
+        kinds = dict.fromkeys(kinds, "none")
     index = Index(
         site=name,
-        runs=[run for run in runs if run.label not in withheld],
+        runs=runs,
         splits={key: kinds[key] for key in sorted(kinds) if key not in withheld},
         scarce=scarce,
     )

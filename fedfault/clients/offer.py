@@ -1,5 +1,6 @@
 """A site's answer to the first exchange."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median_low
@@ -27,13 +28,21 @@ def offer_of(
 ) -> Offer:
     headers = [probe.header for probe in cache.probes(rows, patterns)]
     spans = [Span.of(row, header) for row, header in zip(rows, headers, strict=True)]
+    rates = [span.sample_rate for span in spans]
+    if median_low(rates) >= 2 * min(rates):
+        logging.getLogger(__name__).warning(
+            "%s is sampled at %g Hz, far below most recordings of its site, and all will be "
+            "resampled to that. If it is a mistake, correct its sample_rate or delete its row.",
+            rows[rates.index(min(rates))].file,
+            min(rates),
+        )
     layouts = Counter(_layout(header.channels, patterns) for header in headers)
     return Offer(
         site=name,
         simulated_sites=simulated_sites,
         labels=Counter(row.label for row in rows),
         layouts=[Layout(channels=list(each), rows=count) for each, count in layouts.items()],
-        lowest_rate=min(span.sample_rate for span in spans),
+        lowest_rate=min(rates),
         slowest_rpm=min((span.rpm for span in spans if span.rpm), default=None),
         shortest_seconds=min(span.seconds for span in spans),
         usual_seconds=median_low(span.seconds for span in spans),

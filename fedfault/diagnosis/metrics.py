@@ -8,8 +8,13 @@ from fedfault.signals.splits import SplitKind
 
 # Where a score comes from: sites that the model never saw, or windows kept out of its training.
 Basis = Literal["unseen_site", "held_out"]
-Outcome = Literal["helps", "mixed", "hurts", "no clear change", "not validated", "baseline"]
+Outcome = Literal[
+    "helps", "mixed", "doubtful", "hurts", "no clear change", "not validated", "baseline"
+]
 RELIABLE_F1 = 0.5  # from here on a gained fault counts as one that the site can now find
+
+CLEAR_CHANGE = 0.02  # a smaller difference in macro-F1 is no finding
+CLEAR_LOSS_AT_HOME = 0.1  # larger, as a site's own windows flatter the site alone
 
 
 Scenario = Literal["alike", "uneven", "mixed_between", "mixed_within"]
@@ -47,6 +52,7 @@ class SiteMetrics(Payload):
     alone: float | None  # macro-F1 over the classes that the site holds
     federated: float | None
     own_recordings: float | None  # the site's share of the run's validation
+    change_at_home: float | None  # federated less alone, on the site's own held-out windows
     gained: dict[str, float | None]  # F1 of each fault that it lacks; None if not validated
     windows: dict[str, int]
     splits: dict[str, SplitKind]

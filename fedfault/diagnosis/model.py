@@ -1,12 +1,13 @@
 """A trained model with its preprocessing: all that a diagnosis needs."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from threading import Lock
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
-from fedfault import progress
 from fedfault.codec import Payload
 from fedfault.diagnosis.tally import probabilities
 from fedfault.models.discriminant import Discriminant
@@ -22,6 +23,7 @@ from fedfault.signals.recording import Recording
 from fedfault.signals.scaling import Scaler
 
 Classifier = Discriminant | Network | SiteNetworks | Trees
+_SCORING = Lock()  # files are read in parallel, but a network sets torch's global state
 
 
 class Verdict(Payload):
@@ -44,12 +46,11 @@ class Model(Payload):
     distance_limit: float | None
 
     def diagnose(self, rows: Sequence[Row]) -> list[Verdict]:
-        verdicts: dict[int, Verdict] = {}
-        files = by_file(rows, self.plan.channels).items()
-        for (file, patterns), numbers in progress.track(files, "Diagnosing"):
+        def of_file(file: Path, patterns: Sequence[str], own: list[Row]) -> list[Verdict]:
             with open_recording(file, patterns) as recording:
-                verdicts |= {number: self._verdict(rows[number], recording) for number in numbers}
-        return [verdicts[number] for number in range(len(rows))]
+                return [self._verdict(row, recording) for row in own]
+
+        return by_file(of_file, rows, self.plan.channels, "Diagnosing")
 
     def _verdict(self, row: Row, recording: Recording) -> Verdict:
         clip = Clip.of(row, recording.header, self.plan)
@@ -59,7 +60,8 @@ class Model(Payload):
         scores, levels, distances = [], [], []
         for features, block_levels in feature_blocks(clip, recording):
             scaled = self.scaler(features, domain)
-            scores.append(classifier.scores(scaled))
+            with _SCORING:
+                scores.append(classifier.scores(scaled))
             levels.append(block_levels)
             if isinstance(classifier, Discriminant):
                 distances.append(classifier.distances(scaled))
@@ -75,6 +77,8 @@ class Model(Payload):
             reason = f"clipped: {names[clipped]} reaches the end of its range"
         elif self.scaler.offsets and domain not in self.scaler.offsets:
             reason = f"unfamiliar: the model aligns by {self.plan.alignment}, and lacks this one"
+        elif row.site and isinstance(classifier, SiteNetworks):
+            reason = f"unfamiliar: there is no network of the site {row.site}"
         elif self.distance_limit and np.median(np.concatenate(distances)) > self.distance_limit:
             reason = "unfamiliar: unlike every class in training"
         elif chances.max() < self.review_below:

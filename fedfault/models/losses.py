@@ -25,7 +25,8 @@ def distilled(
         scores = network.module(features)
         with torch.no_grad():
             taught = teacher.module(features)
-        true = one_hot(labels, scores.shape[1]).bool()
+        # Of two classes, the wrong one alone would say nothing.
+        true = one_hot(labels, scores.shape[1]).bool() & (scores.shape[1] > 2)
         ours, theirs = (each.masked_fill(true, -1e4).log_softmax(1) for each in (scores, taught))
         divergence = kl_div(ours, theirs, reduction="batchmean", log_target=True)
         return _weighted(scores, labels, class_weights) + strength * divergence

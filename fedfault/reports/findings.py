@@ -3,7 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from fedfault.diagnosis.metrics import RELIABLE_F1, Metrics, Scenario, SiteMetrics
+from fedfault.diagnosis.metrics import (
+    CLEAR_LOSS_AT_HOME,
+    RELIABLE_F1,
+    Metrics,
+    Scenario,
+    SiteMetrics,
+)
 
 SCENARIOS: dict[Scenario, tuple[str, str]] = {
     "alike": (
@@ -15,17 +21,17 @@ SCENARIOS: dict[Scenario, tuple[str, str]] = {
         "one condition, uneven data",
         "The sites work alike but hold different faults, or few recordings. Federating gains most "
         "here. A network forgets other sites' faults as it trains locally, so use exact, or few "
-        "local epochs with distillation or refit.",
+        "local epochs a round.",
     ),
     "mixed_between": (
         "a different condition at each site",
         "The same class looks different from site to site. Federating widens the conditions that "
-        "the model knows, but trust it less at a site unlike all of these. With a network, try "
-        "alignment=site.",
+        "the model knows, but trust it less at a site unlike all of these. With a network, keep "
+        "local epochs few, and try alignment=site.",
     ),
     "mixed_within": (
         "several conditions within a site",
-        "The same class looks different even within one site, the hardest case for a network. "
+        "The same class looks different even within one site, so a site alone does poorly. "
         "Record every fault under every condition; with a network, give the manifest a condition "
         "column and try alignment=condition.",
     ),
@@ -52,17 +58,21 @@ def headline(metrics: Metrics) -> str:
         )
     if len(sites) == 1:
         return "One site trained alone, so there is no federation to judge."
-    outcomes = Counter(site.outcome for site in sites)
-    if outcomes["helps"] == len(sites):
-        return f"Federating helps all {len(sites)} sites."
-    others = {
-        "mixed": "gains faults but loses on known ones at",
+    outcomes = Counter[str](site.outcome for site in sites)
+    phrases = {
+        "helps": "helps",
+        "mixed": "both gains and loses at",
+        "doubtful": "is of doubtful use at",
         "hurts": "scores lower at",
         "no clear change": "changes little at",
         "not validated": "could not be judged at",
     }
-    parts = [f"{others[key]} {count}" for key, count in outcomes.items() if key in others]
-    return f"Federating helps {outcomes['helps']} of {len(sites)} sites. It {'; '.join(parts)}."
+    if len(outcomes) == 1:
+        return f"Federating {phrases[sites[0].outcome]} all {len(sites)} sites."
+    first, *rest = [f"{words} {outcomes[key]}" for key, words in phrases.items() if outcomes[key]]
+    return f"Federating {first} of {len(sites)} sites." + (
+        f" It {'; '.join(rest)}." if rest else ""
+    )
 
 
 def basis_notes(metrics: Metrics) -> list[str]:
@@ -75,7 +85,8 @@ def basis_notes(metrics: Metrics) -> list[str]:
     if unseen:
         notes.append(
             "Alone and federated: macro-F1 on the classes that the site holds, measured at other "
-            "sites, which neither model had seen."
+            "sites, which neither model had seen. Left out: on the site's own recordings, of a "
+            "federated model that had not seen it."
         )
     if held_out:
         notes.append(
@@ -84,6 +95,12 @@ def basis_notes(metrics: Metrics) -> list[str]:
             "site alone most of all. A site with one class has no score alone."
         )
     return notes
+
+
+def left_out(metrics: Metrics, site: SiteMetrics) -> float | None:
+    """The score on a site's recordings of a model that never saw them, where there is one."""
+    unseen = metrics.validation and metrics.validation.basis == "unseen_site"
+    return site.own_recordings if unseen else None
 
 
 def cautions(metrics: Metrics, most: int = 4) -> list[str]:
@@ -95,10 +112,21 @@ def cautions(metrics: Metrics, most: int = 4) -> list[str]:
         absences.setdefault((each.site, each.reason), []).append(when)
     for (site, reason), times in absences.items():
         notes.append(f"{site} was left out of {_some(times, most)}: {reason}.")
-    if metrics.not_validated:
+    losing = [
+        f"{site.name} ({site.change_at_home:+.2f})"
+        for site in metrics.sites
+        if site.basis == "unseen_site" and (site.change_at_home or 0) < -CLEAR_LOSS_AT_HOME
+    ]
+    if losing:
         notes.append(
-            f"Not validated, as no second site tested them: {_some(metrics.not_validated, most)}."
+            f"Worse than the site alone on its own held-out windows: {_some(losing, most)}."
         )
+    if doubtful := [site.name for site in metrics.sites if site.outcome == "doubtful"]:
+        notes.append(
+            f"Doubtful, as the score on their own recordings is low: {_some(doubtful, most)}."
+        )
+    if metrics.not_validated:
+        notes.append(f"Not validated at a second site: {_some(metrics.not_validated, most)}.")
     if metrics.validation and (weak := _weak_classes(metrics)):
         notes.append(f"Not reliable, with F1 below {RELIABLE_F1}: {_some(weak, most)}.")
     # Splits matter only to scores that rest on held-out windows.

@@ -10,6 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedfault.diagnosis.run_folder import RunRecord
 from fedfault.errors import InputError
+from fedfault.parallel import one_blas_thread
 from fedfault.servers.conclusion import conclude
 from fedfault.servers.federation import Federation
 from fedfault.servers.job import Job
@@ -31,15 +32,19 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     job = Job.of(context.run_config)
-    with sole_writer(job.folder.path):
+    with sole_writer(job.folder.path), one_blas_thread():
         if not job.resume:
             job.folder.require_unused()  # again, now that no other run can slip in
         federation = Federation(grid, job.recipe.timeout)
         opening, censuses = open_run(federation, job)
         strategy, checkpoint = _starting_point(job, opening, federation)
-        _write_settings(job, opening, strategy)
+        if not job.resume:
+            _write_settings(job, opening, strategy)
         checkpoint = run_rounds(strategy, federation, checkpoint, job.folder)
-        job.folder.finish(*conclude(strategy, federation, checkpoint, censuses))
+        model, metrics = conclude(strategy, federation, checkpoint, censuses)
+        if job.resume:  # only now, so that a finished run stays usable if its extension fails
+            _write_settings(job, opening, strategy)
+        job.folder.finish(model, metrics)
 
 
 def _strategy(briefing: Briefing, federation: Federation) -> FaultStrategy:

@@ -6,6 +6,8 @@ import numpy as np
 
 from fedfault.codec import Array
 from fedfault.diagnosis.metrics import (
+    CLEAR_CHANGE,
+    CLEAR_LOSS_AT_HOME,
     RELIABLE_F1,
     Basis,
     Outcome,
@@ -17,8 +19,6 @@ from fedfault.diagnosis.scores import Scores, f1_by_class, macro_f1
 from fedfault.diagnosis.tally import Tally
 from fedfault.signals.manifest import spelling_key
 from fedfault.strategies.payloads import Briefing, Census, SiteValidation
-
-_CLEAR = 0.02  # a smaller difference in macro-F1 is no finding
 
 
 class Assessment:
@@ -68,19 +68,25 @@ class Assessment:
             if label not in census.windows and label != self.healthy and not self.baseline
         }
         basis: Basis = "held_out"
-        alone = federated = own_recordings = None
+        alone = federated = own_recordings = at_home = None
+        verdict: Outcome = "baseline" if self.baseline else "not validated"
         if position is not None:
-            basis, alone, federated = self._compare(position)
+            alone, federated = self._at_home(position)
+            at_home = None if alone is None or federated is None else federated - alone
+            if elsewhere := self._elsewhere(position):
+                basis, (alone, federated) = "unseen_site", elsewhere
             own_recordings = macro_f1(self._counted(self.results[position]).confusion)
+            if len(self.results) > 1 and not self.baseline:
+                abroad = elsewhere[1] - elsewhere[0] if elsewhere else None
+                verdict = outcome(abroad, at_home, own_recordings, list(gained.values()))
         return SiteMetrics(
             name=name,
-            outcome="baseline"
-            if self.baseline
-            else outcome(alone, federated, list(gained.values())),
+            outcome=verdict,
             basis=basis,
             alone=alone,
             federated=federated,
             own_recordings=own_recordings,
+            change_at_home=at_home,
             gained=gained,
             windows=census.windows,
             splits={
@@ -94,28 +100,42 @@ class Assessment:
     def _counted(self, result: SiteValidation) -> Tally:
         return result.unseen if self.basis == "unseen_site" and result.unseen else result.federated
 
-    def _compare(self, position: int) -> tuple[Basis, float | None, float | None]:
-        """The site's own model and the federated one on the same windows, over its own classes."""
-        own: Array = self.holds[position]
-        hosts = [result for result in self.results if position in result.guests]
-        # With one host, the federated model that leaves it out is the site's own.
-        if self.basis == "unseen_site" and len(hosts) > 1:
-            alone = macro_f1(np.sum([host.guests[position] for host in hosts], axis=0), own)
-            together = Tally.total([self._counted(host) for host in hosts]).confusion
-            if alone is not None:
-                return "unseen_site", alone, macro_f1(together, own)
+    def _at_home(self, position: int) -> tuple[float | None, float | None]:
+        """The site's own model and the federated one, on the site's held-out windows."""
         result = self.results[position]
         # A model of one class is always right at its own site, which shows nothing.
-        alone = None if result.alone is None or own.sum() < 2 else macro_f1(result.alone)
-        return "held_out", alone, macro_f1(result.federated.confusion)
+        one_class = self.holds[position].sum() < 2
+        alone = None if one_class or result.alone is None else macro_f1(result.alone)
+        return alone, macro_f1(result.federated.confusion)
+
+    def _elsewhere(self, position: int) -> tuple[float, float] | None:
+        """The two at sites that neither has seen, over the classes that this site holds."""
+        hosts = [result for result in self.results if position in result.guests]
+        # With one host, the federated model that leaves it out is the site's own.
+        if self.basis != "unseen_site" or len(hosts) < 2:
+            return None
+        own: Array = self.holds[position]
+        alone = macro_f1(np.sum([host.guests[position] for host in hosts], axis=0), own)
+        federated = macro_f1(Tally.total([self._counted(host) for host in hosts]).confusion, own)
+        return None if alone is None or federated is None else (alone, federated)
 
 
 def outcome(
-    alone: float | None, federated: float | None, gained: Sequence[float | None]
+    elsewhere: float | None,
+    at_home: float | None,
+    own_recordings: float | None,
+    gained: Sequence[float | None],
 ) -> Outcome:
+    """`elsewhere` and `at_home` are the federated macro-F1 less that of the site alone."""
+    change = at_home if elsewhere is None else elsewhere
     gains = any(f1 is not None and f1 >= RELIABLE_F1 for f1 in gained)
-    if alone is None or federated is None:
-        return "helps" if gains else "not validated"
-    if federated < alone - _CLEAR:
-        return "mixed" if gains else "hurts"
-    return "helps" if gains or federated > alone + _CLEAR else "no clear change"
+    better = gains or (change or 0) > CLEAR_CHANGE
+    if (at_home or 0) < -(CLEAR_CHANGE if elsewhere is None else CLEAR_LOSS_AT_HOME):
+        return "mixed" if better else "hurts"
+    if (change or 0) < -CLEAR_CHANGE:
+        return "mixed"
+    if better:  # what works at other sites says little of a site where their model fails
+        return (
+            "doubtful" if own_recordings is not None and own_recordings < RELIABLE_F1 else "helps"
+        )
+    return "not validated" if change is None else "no clear change"

@@ -9,7 +9,7 @@ import numpy as np
 from fedfault import progress
 from fedfault.codec import Payload
 from fedfault.diagnosis.metrics import Heterogeneity
-from fedfault.errors import InputError, RunError
+from fedfault.errors import InputError, RunError, suggest
 from fedfault.servers import heterogeneity
 from fedfault.servers.agreement import agree_on_classes, agree_on_plan, require_classes
 from fedfault.servers.federation import POLL_SECONDS, Federation
@@ -40,6 +40,11 @@ def open_run(federation: Federation, job: Job) -> tuple[Opening, dict[int, Censu
         raise InputError(f"{job.recipe.strategy} is a baseline, and runs in simulation only.")
     classes = agree_on_classes(list(offers.values()))
     require_classes(classes, "The sites' manifests")
+    healthy = spelling_key(job.recipe.healthy)
+    if healthy != "normal" and healthy not in map(spelling_key, classes):
+        raise InputError(
+            f"healthy names no class '{job.recipe.healthy}'. {suggest(healthy, classes)}"
+        )
     plan = agree_on_plan(list(offers.values()), job.recipe)
     briefing = Briefing(
         run_id=uuid4().hex, recipe=job.recipe, seed=job.seed, classes=classes, plan=plan
@@ -50,6 +55,12 @@ def open_run(federation: Federation, job: Job) -> tuple[Opening, dict[int, Censu
         censuses = federation.ask(list(offers), "census", briefing, Census)
     givers = {node: census.summary for node, census in censuses.items() if census.summary}
     windows = sum((Counter(censuses[node].windows) for node in givers), Counter[str]())
+    fitted = sum(summary.spread.by_class.counts for summary in givers.values()) + np.zeros(
+        len(classes)
+    )
+    for name, count in zip(classes, fitted, strict=True):
+        if windows[name] and not count:
+            raise InputError(f"Every row of the class {name} is marked validation. Train on some.")
     classes = [name for name in classes if windows[name]]
     require_classes(
         classes,

@@ -4,12 +4,11 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 
-from fedfault import progress
 from fedfault.codec import Array, Payload
 from fedfault.errors import InputError
 from fedfault.signals.clips import Clip, by_file
@@ -79,30 +78,28 @@ class Cache:
 
     def probes(self, rows: Sequence[Row], patterns: Sequence[str]) -> list[Probe]:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds the site's data
-        probes: dict[int, Probe] = {}
-        for (file, chosen), numbers in progress.track(by_file(rows, patterns).items(), "  files"):
-            probes |= dict.fromkeys(numbers, self._probe(file, chosen))
-        return [probes[number] for number in range(len(rows))]
+        return by_file(
+            lambda file, chosen, own: [self._probe(file, chosen)] * len(own), rows, patterns
+        )
 
     def extract(self, rows: Sequence[Row], plan: Plan) -> list[CachedRow]:
         """Bring the rows' features into the cache. A file is opened only if some are missing."""
-
-        def open_in(resources: ExitStack, file: Path, patterns: Sequence[str]) -> Recording:
-            return resources.enter_context(open_recording(file, patterns))
-
-        probes, shape = self.probes(rows, plan.channels), feature_shape(plan)
+        probes, shape = (
+            dict(zip(rows, self.probes(rows, plan.channels), strict=True)),
+            feature_shape(plan),
+        )
         # Every row is checked before any is extracted, so that bad input shows early.
-        clips = [Clip.of(row, probe.header, plan) for row, probe in zip(rows, probes, strict=True)]
-        cached: dict[int, CachedRow] = {}
-        files = by_file(rows, plan.channels).items()
-        for (file, patterns), numbers in progress.track(files, "  files"):
+        clips = {row: Clip.of(row, probe.header, plan) for row, probe in probes.items()}
+
+        def of_file(file: Path, patterns: Sequence[str], own: list[Row]) -> Iterator[CachedRow]:
             with ExitStack() as resources:
-                opened = cache(partial(open_in, resources, file, patterns))
-                for n in numbers:
-                    content = key_of(probes[n].digest, patterns)
-                    key = self._ensure_features(clips[n], content, shape, opened)
-                    cached[n] = CachedRow(rows[n], clips[n], probes[n].digest, key)
-        return [cached[number] for number in range(len(rows))]
+                opened = cache(lambda: resources.enter_context(open_recording(file, patterns)))
+                for row in own:
+                    digest = probes[row].digest
+                    key = self._ensure_features(clips[row], key_of(digest, patterns), shape, opened)
+                    yield CachedRow(row, clips[row], digest, key)
+
+        return by_file(of_file, rows, plan.channels)
 
     def _probe(self, file: Path, patterns: Sequence[str]) -> Probe:
         """A file's header and content digest; the file is read only if it has changed."""

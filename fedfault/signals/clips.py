@@ -1,31 +1,46 @@
 """A manifest row cut into windows at the agreed rate, in the agreed channels and units."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from fedfault import parallel
 from fedfault.codec import Array
 from fedfault.errors import InputError
 from fedfault.signals.channels import align, comparable
 from fedfault.signals.features import needs_speed
 from fedfault.signals.manifest import Row
-from fedfault.signals.plan import Plan
+from fedfault.signals.plan import MIN_WINDOW, Plan
 from fedfault.signals.recording import BLOCK_VALUES, Header, Recording
 from fedfault.signals.resampling import ratio_of, resampled
 
+R = TypeVar("R")
+
 
 def by_file(
-    rows: Sequence[Row], patterns: Sequence[str]
-) -> dict[tuple[Path, tuple[str, ...]], list[int]]:
-    """Row numbers by the file and the channel patterns to open it with, so it is opened once."""
+    work: Callable[[Path, tuple[str, ...], list[Row]], Iterable[R]],
+    rows: Sequence[Row],
+    patterns: Sequence[str],
+    description: str = "  files",
+) -> list[R]:
+    """A result per row, from `work` on each file's rows, so that a file is opened only once.
+
+    `work` gets the file, the channel patterns to open it with, and the rows. Files run in parallel.
+    """
     groups: dict[tuple[Path, tuple[str, ...]], list[int]] = {}
     for number, row in enumerate(rows):
         groups.setdefault((row.file, row.channels or tuple(patterns)), []).append(number)
-    return groups
+    outcomes = parallel.each(
+        lambda key: list(work(*key, [rows[number] for number in groups[key]])), groups, description
+    )
+    results = dict(zip(chain(*groups.values()), chain(*outcomes), strict=True))
+    return [results[number] for number in range(len(rows))]
 
 
 @dataclass(frozen=True)
@@ -89,7 +104,7 @@ class Clip:
                 f"{row.file}: the clip lasts {span.seconds:.3g} s, less than one window of "
                 f"{plan.window / plan.sample_rate:.3g} s ({plan.window} samples). Use a longer "
                 "recording, or train with a shorter window, such as "
-                f"--set window={plan.window // 4}."
+                f"--set window={max(MIN_WINDOW, plan.window // 4)}."
             )
         if not span.rpm and (needy := needs_speed(plan)):
             raise InputError(
@@ -119,5 +134,6 @@ class Clip:
             block = starts[first : first + step]
             low, high = int(block[0]), int(block[-1]) + size
             signal = resampled(read, span.stop - span.start, self.ratio, low, high)
-            signal *= np.array(self.gains)[:, None]
+            if set(self.gains) != {1}:
+                signal *= np.array(self.gains)[:, None]
             yield sliding_window_view(signal, size, axis=1).swapaxes(0, 1)[block - low]

@@ -13,9 +13,9 @@ _STOPPED, _DEAD, _LOUD = 12, 40, 24  # dB beyond the levels of training
 
 def levels_of(windows: Array) -> Array:
     """Each window's and channel's RMS about its mean, in dB."""
-    centred = windows - windows[..., :1]  # so that a constant gives exactly zero
-    size = windows.shape[-1]
-    variance = np.vecdot(centred, centred) / size - centred.mean(-1) ** 2
+    square = np.vecdot(windows, windows) / windows.shape[-1]
+    variance = square - windows.mean(-1) ** 2
+    variance[variance < 1e-12 * square] = 0  # all that rounding leaves of a constant
     return np.asarray(10 * np.log10(np.maximum(variance, 10 ** (SILENCE / 10))))
 
 
@@ -56,13 +56,14 @@ def clipped_channel(blocks: Iterable[Array]) -> int | None:
     Needs the file's own samples: resampling rounds the flat tops off.
     """
     for block in blocks:
-        high, low = block.max(1, keepdims=True), block.min(1, keepdims=True)
-        reach = 0.03 * (high - low)
-        two_level = ((block == high) | (block == low)).mean(1) > 0.98  # a tachometer, or constant
-        for distance in (high - block, block - low):
-            at_limit = (distance == 0).sum(1)
-            nearby = (distance <= reach).sum(1) - at_limit
-            piled = (at_limit >= max(5, 0.002 * block.shape[1])) & (at_limit > nearby) & ~two_level
-            if piled.any():
-                return int(piled.argmax())
+        for position, samples in enumerate(block):
+            limits = samples.max(), samples.min()
+            counts = [np.count_nonzero(samples == limit) for limit in limits]
+            if sum(counts) > 0.98 * len(samples):  # a tachometer, or a constant
+                continue
+            for limit, count in zip(limits, counts, strict=True):
+                if count >= max(5, 0.002 * len(samples)):
+                    near = np.count_nonzero(abs(samples - limit) <= 0.03 * (limits[0] - limits[1]))
+                    if count > near - count:
+                        return position
     return None

@@ -10,7 +10,7 @@ from fedfault.codec import Array, Payload
 from fedfault.errors import InputError
 
 MAX_CHANNELS = 256
-BLOCK_VALUES = 2**19  # values handled at a time; this is what bounds memory
+BLOCK_VALUES = 2**18  # values handled at a time; this is what bounds memory
 
 
 class Channel(Payload):
@@ -37,11 +37,13 @@ class Header(Payload):
 class Recording:
     path: Path
     header: Header
-    load: Callable[[int, int], Array]  # samples [start, stop) as (channels, time)
+    load: Callable[[int, int], Array]  # samples [start, stop) as a new array, (channels, time)
 
     def read(self, start: int, stop: int, channels: list[int]) -> Array:
         """Finite float64 samples, (channels, time)."""
-        block = np.asarray(self.load(start, stop)[channels], np.float64)
+        block = self.load(start, stop)
+        if channels != list(range(len(block))):
+            block = block[channels]
         if not np.isfinite(block).all():
             sample, row = np.argwhere(~np.isfinite(block.T))[0]
             raise InputError(
@@ -50,7 +52,7 @@ class Recording:
                 f"{start + sample + 1}. Repair the file, or leave that part out with the "
                 "manifest's start and stop."
             )
-        return block
+        return np.ascontiguousarray(block, np.float64)
 
     def blocks(self, start: int, stop: int, channels: list[int]) -> Iterator[Array]:
         step = BLOCK_VALUES // len(self.header.channels)

@@ -33,9 +33,17 @@ class ClassTotals(Sums):
         """Per feature, the sum of squares that the class means account for."""
         return np.asarray((self.totals**2 / np.maximum(self.counts, 1)[:, None]).sum(0))
 
-    def of_at_least(self, windows: float) -> "ClassTotals":
-        enough = self.counts >= windows
-        return ClassTotals(counts=self.counts * enough, totals=self.totals * enough[:, None])
+    def only(self, classes: Array) -> "ClassTotals":
+        return ClassTotals(counts=self.counts * classes, totals=self.totals * classes[:, None])
+
+
+def divisible(cells: Iterable[ClassTotals], least: float) -> Array:
+    """The classes that may be summed cell by cell, as none of their cells has too few windows.
+
+    Leaving out just the small cell would not do: the class's total less the others gives it away.
+    """
+    counts = np.stack([cell.counts for cell in cells])
+    return np.asarray(((counts == 0) | (counts >= least)).all(0))
 
 
 class Spread(Payload):
@@ -47,7 +55,9 @@ class Spread(Payload):
     cells: int
 
     @classmethod
-    def of(cls, chunks: Iterable[tuple[str, Array, Array]], classes: int) -> "Spread":
+    def of(
+        cls, chunks: Iterable[tuple[str, Array, Array]], classes: int, least: float = 0
+    ) -> "Spread":
         """From chunks of (condition, values, class numbers)."""
         cells: dict[str, ClassTotals] = {}
         squares = np.zeros(1)
@@ -56,9 +66,10 @@ class Spread(Payload):
             totals = ClassTotals.of(flat, labels, classes)
             cells[condition] = totals + cells[condition] if condition in cells else totals
             squares = squares + (flat * flat).sum(0)
-        parts = list(cells.values())
+        whole, apart = ClassTotals.total(list(cells.values())), divisible(cells.values(), least)
+        parts = [whole.only(~apart), *(cell.only(apart) for cell in cells.values())]
         return cls(
-            by_class=ClassTotals.total(parts),
+            by_class=whole,
             squares=squares,
             explained_by_cells=np.sum([part.explained() for part in parts], axis=0),
             cells=sum(part.groups for part in parts),

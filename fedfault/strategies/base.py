@@ -51,6 +51,11 @@ class FaultStrategy(Strategy):
     def check(cls, recipe: Recipe) -> None:
         """Raise InputError if this strategy cannot follow the recipe."""
 
+    @classmethod
+    def idle_keys(cls, recipe: Recipe) -> list[str]:
+        """Keys that the recipe changes and this strategy does not read."""
+        return []
+
     @property
     def rounds(self) -> int:
         return self.recipe.rounds

@@ -29,7 +29,7 @@ from fedfault.strategies.payloads import (
     to_record,
     unpacked,
 )
-from fedfault.strategies.recipe import Recipe
+from fedfault.strategies.recipe import CommonKeys, Recipe
 from fedfault.strategies.site import Site
 
 MAX_GUESTS = 16  # per site, so that the work grows with the number of sites and not its square
@@ -54,6 +54,10 @@ class Exact(FaultStrategy):
             )
         if recipe.alignment != "none" or recipe.wrapper:
             raise InputError("exact takes no alignment and no wrapper. Use --strategy fedavg.")
+
+    @classmethod
+    def idle_keys(cls, recipe: Recipe) -> list[str]:
+        return list(recipe.model_dump(exclude_defaults=True, exclude=set(CommonKeys.model_fields)))
 
     def __init__(self, briefing: Briefing) -> None:
         super().__init__(briefing)

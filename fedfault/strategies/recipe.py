@@ -22,21 +22,25 @@ _SHIPPED = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKA
 Settings = Mapping[str, Any] | Sequence[str]  # keys and values, or KEY=VALUE strings
 
 
-class Recipe(SignalSettings, Schedule):
-    """docs/recipes.md describes the keys."""
+class CommonKeys(SignalSettings):
+    """What every strategy reads."""
 
     strategy: str = "exact"
     model: str = "lda"
-    rounds: int = Field(1, ge=1, le=99_999)
     sample_rate: float | None = Field(None, gt=0)
     window: int | None = Field(None, ge=MIN_WINDOW, le=MAX_WINDOW)
-    healthy: str = "normal"
-    title: str = ""
+    healthy: str = Field("normal", coerce_numbers_to_str=True)
+    title: str = Field("", coerce_numbers_to_str=True)
     holdout: float = Field(0.2, ge=0, le=0.5)
     shrinkage: float = Field(0.1, ge=1e-6, le=1)
     review_below: float = Field(0.6, ge=0, le=1)
     timeout: float = Field(3600, gt=0)
 
+
+class Recipe(CommonKeys, Schedule):
+    """docs/recipes.md describes the keys."""
+
+    rounds: int = Field(1, ge=1, le=99_999)
     participation: float = Field(1.0, gt=0, le=1)
     quorum: float = Field(0.5, gt=0, le=1)
     class_weights: Literal["none", "balanced"] | dict[str, PositiveFloat] = "none"
@@ -95,6 +99,8 @@ def resolve(keys: Mapping[str, Any], assignments: Iterable[str], source: str) ->
             raise InputError(f"--set {assignment}: write it as KEY=VALUE, such as rounds=20.")
         first, *inner = key.strip().split(".", 1)  # a label may hold a dot
         first = first.replace("-", "_")
+        if first == "strategy":  # it would keep the other strategy's rates
+            raise InputError(f"--set {assignment}: choose the strategy with --strategy.")
         assigned.add(first)
         value = _value(text.strip())
         if inner:

@@ -45,11 +45,19 @@ def of_models(request: Request) -> Design:
 def _design(name: str, request: Request, methods: dict[str, Method]) -> Design:
     rows = read_manifest(request.manifest, ["label", "site"])
     given = read_manifest(request.test, ["label"]) if request.test else []
-    given = given or [row for row in rows if row.split == "test"]
-    first = next(iter(methods.values()))[0]
-    recipe = resolve(read_recipe(first), request.settings, first)
+    given = [row for row in given or rows if row.split == "test"] or given
+    recipe, *others = (
+        resolve(read_recipe(each), request.settings, each) for each, _ in methods.values()
+    )
+    for key in ("window", "sample_rate", "channels"):
+        if any(getattr(other, key) != getattr(recipe, key) for other in others):
+            raise InputError(
+                f"The recipes differ in {key}, so they would not be scored on the same windows. "
+                f"Give all one {key} with --set, or compare them in separate studies."
+            )
     material = Material.of(request.manifest, [row for row in rows if row.split != "test"], recipe)
     tested = Cache(cache_home()).extract(given, material.plan)
+    material.require_apart(tested)
 
     data = {}
     for seed in range(request.seeds):
@@ -70,9 +78,9 @@ def _design(name: str, request: Request, methods: dict[str, Method]) -> Design:
     tested_on = (
         "Scores count the windows of the given test rows."
         if given
-        else "Scores count the windows of a quarter of the data, split off anew for each seed by "
-        "group, else by recording, else in time. They come from the training sites, so they "
-        "flatter; for other machines, give --test."
+        else f"Scores count the windows of a quarter of the data, split off anew for each seed "
+        f"{material.split_kinds()}. They come from the training sites, so they flatter; for other "
+        "machines, give --test."
     )
     summarise = partial(_summarise, f"{name} on {request.manifest.name}", tested_on)
     return Design(fingerprint([*material.rows, *tested]), data, trials, summarise)

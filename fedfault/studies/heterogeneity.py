@@ -41,6 +41,8 @@ def design(request: Request) -> Design:
             "This study follows every site's network through every epoch. Use a strategy such as "
             "fedavg, without participation or min_local_epochs."
         )
+    if recipe.rounds % max(_SWEEP):
+        raise InputError(f"The sweep needs rounds to be a multiple of {max(_SWEEP)}. Change it.")
     rows = read_manifest(request.manifest, ["label", "condition"])
     rows = [replace(row, site="") for row in rows if row.split != "test"]
     conditions = ranked_conditions(rows)
@@ -103,7 +105,7 @@ def _methods(recipe: Recipe, scenario: str) -> list[tuple[str, list[str], bool]]
     """Each method's name, its own settings, and whether it is scored after every epoch."""
     methods = [("pooled", [], True), ("local", ["refit=false"], True), ("federated", [], True)]
     for times in _SWEEP:
-        epochs, rounds = times * recipe.local_epochs, max(1, recipe.rounds // times)
+        epochs, rounds = times * recipe.local_epochs, recipe.rounds // times
         methods.append((f"{epochs} epochs", [f"local_epochs={epochs}", f"rounds={rounds}"], False))
     for name, setting in _REMEDIES.items():
         if scenario.startswith("mixed") or not setting.startswith("alignment"):

@@ -1,7 +1,7 @@
 """A manifest's recordings, cut into the training and test rows that every method gets."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import ceil
 from pathlib import Path
@@ -15,7 +15,7 @@ from fedfault.servers.agreement import agree_on_plan
 from fedfault.signals.cache import Cache, CachedRow, key_of
 from fedfault.signals.manifest import Row
 from fedfault.signals.plan import Plan
-from fedfault.signals.splits import Role, split
+from fedfault.signals.splits import Role, SplitKind, split
 from fedfault.strategies.recipe import Recipe
 
 TEST_SHARE = 0.25
@@ -46,6 +46,7 @@ class Material:
     manifest: Path
     plan: Plan
     rows: list[CachedRow]
+    kinds: dict[SplitKind, set[str]] = field(default_factory=dict)  # the classes so split, so far
 
     @classmethod
     def of(cls, manifest: Path, rows: Sequence[Row], recipe: Recipe) -> "Material":
@@ -58,6 +59,32 @@ class Material:
         """Left open, these would be chosen anew from each trial's shorter rows."""
         return [f"sample_rate={self.plan.sample_rate!r}", f"window={self.plan.window}"]
 
+    def require_apart(self, tests: Sequence[CachedRow]) -> None:
+        trained: dict[str, list[CachedRow]] = {}
+        for each in self.rows:
+            trained.setdefault(each.digest, []).append(each)
+        for test in tests:
+            for each in trained.get(test.digest, []):
+                a, b = test.clip.span, each.clip.span
+                if a.start < b.stop and b.start < a.stop and test.row.channels == each.row.channels:
+                    raise InputError(
+                        f"{test.row.place}: this test row is also trained on ({each.row.place}). "
+                        "Take it out of one of the two."
+                    )
+
+    def split_kinds(self) -> str:
+        words = {
+            "manifest": "by the manifest",
+            "group": "by group",
+            "recording": "by recording",
+            "time": "in time",
+            "none": "not at all",
+        }
+        if len(self.kinds) == 1:
+            return words[next(iter(self.kinds))]
+        used = [(words[kind], ", ".join(sorted(labels))) for kind, labels in self.kinds.items()]
+        return "; ".join(f"{how} for {labels}" for how, labels in sorted(used))
+
     def split(
         self, seed: int, stratum: Callable[[Row], str]
     ) -> tuple[list[Stretch], list[Stretch]]:
@@ -68,7 +95,10 @@ class Material:
             strata.setdefault("" if grouped else stratum(each.row), []).append(each)
         sides: dict[Role, list[Stretch]] = {Role.TRAIN: [], Role.HELD_OUT: []}
         for members in strata.values():
-            roles, _ = split([each.part() for each in members], self.plan.window, TEST_SHARE, seed)
+            parts = [each.part() for each in members]
+            roles, kinds = split(parts, self.plan.window, TEST_SHARE, seed)
+            for label, kind in kinds.items():
+                self.kinds.setdefault(kind, set()).add(label)
             for each, role in zip(members, roles, strict=True):
                 for side, stretches in sides.items():
                     stretches += _covered(each, np.flatnonzero(role == side).tolist())

@@ -1,5 +1,6 @@
 """One method, trained once through the same app as any run, and scored on the test windows."""
 
+import inspect
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from fedfault.diagnosis.metrics import Scenario
 from fedfault.diagnosis.run import Run
 from fedfault.diagnosis.scores import Scores
 from fedfault.errors import InputError, RunError
+from fedfault.plugins import is_import_path, load_class
 from fedfault.runtime.launch import launch
 from fedfault.servers.rounds import Checkpoint
 from fedfault.signals.cache import key_of
@@ -18,6 +20,7 @@ from fedfault.strategies.local_round import LocalRound, after_epoch
 from fedfault.strategies.payloads import to_record
 from fedfault.strategies.recipe import Recipe, read_recipe, resolve
 from fedfault.studies.exam import Exam
+from fedfault.version import __version__
 
 
 class Trial(Payload):
@@ -32,8 +35,11 @@ class Trial(Payload):
         return resolve(read_recipe(self.strategy), self.settings, self.strategy)
 
     def name(self) -> str:
-        """Of its folder; it changes with the recipe's file too."""
-        return key_of(self.model_dump_json(), self.recipe().model_dump_json())[:12]
+        """Of its folder; it changes with the recipe's file, a plug-in's, and the version too."""
+        recipe = self.recipe()
+        plugins = filter(is_import_path, (recipe.strategy, recipe.model, recipe.wrapper or ""))
+        sources = [Path(inspect.getfile(load_class(each, object))).read_bytes() for each in plugins]
+        return key_of(self.model_dump_json(), recipe.model_dump_json(), sources, __version__)[:12]
 
 
 class Result(Payload):

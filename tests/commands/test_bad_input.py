@@ -72,6 +72,8 @@ def test_predict_refuses_a_lower_or_unknown_rate(exact_run, tmp_path):
         (["--strategy", "pathlib:Path"], "not a subclass"),
         (["--strategy", "fedavg", "--set", "class_weights.bal=2"], "Did you mean 'ball'"),
         (["--strategy", "fedavg", "--set", "alignment=condition"], "line 2: has no condition"),
+        (["--set", "strategy=fedadam"], "with --strategy"),
+        (["--set", "healthy=nrmal"], "Did you mean 'normal'"),
         (["--engine", "rey"], "Did you mean 'ray'"),
     ],
 )

@@ -46,16 +46,30 @@ def test_bytes_sent_are_those_of_the_messages(plants, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("alone", "federated", "gained", "expected"),
+    ("elsewhere", "at_home", "own_recordings", "gained", "expected"),
     [
-        (0.5, 0.9, [], "helps"),
-        (0.9, 0.9, [0.8], "helps"),
-        (None, 0.9, [0.8], "helps"),
-        (0.9, 0.91, [0.2, None], "no clear change"),
-        (0.9, 0.7, [0.8], "mixed"),
-        (0.9, 0.7, [0.2], "hurts"),
-        (None, 0.9, [None], "not validated"),
+        (0.4, -0.05, 0.9, [], "helps"),
+        (0.0, 0.0, 0.9, [0.8], "helps"),
+        (None, None, 0.9, [0.8], "helps"),
+        (0.4, 0.0, 0.3, [0.8], "doubtful"),
+        (0.01, 0.0, 0.9, [0.2, None], "no clear change"),
+        (0.4, -0.3, 0.9, [], "mixed"),
+        (-0.2, 0.0, 0.9, [], "mixed"),
+        (None, -0.05, 0.9, [0.8], "mixed"),
+        (None, -0.05, 0.9, [0.2], "hurts"),
+        (None, None, 0.9, [None], "not validated"),
     ],
 )
-def test_the_verdict(alone, federated, gained, expected):
-    assert outcome(alone, federated, gained) == expected
+def test_the_verdict(elsewhere, at_home, own_recordings, gained, expected):
+    assert outcome(elsewhere, at_home, own_recordings, gained) == expected
+
+
+def test_a_site_that_the_others_model_fails_is_not_told_that_it_helps(plants, tmp_path):
+    rows = rows_of(plants.history)
+    swapped = {"normal": "outer_race", "outer_race": "inner_race", "inner_race": "normal"}
+    for row in rows[:12]:  # plant-1 means other things by the same words
+        row["label"] = swapped[row["label"]]
+    run = fedfault.train(write_manifest(tmp_path / "m.csv", rows), tmp_path / "run")
+    odd = run.metrics.sites[0]
+    assert odd.federated > odd.alone
+    assert odd.outcome in ("mixed", "doubtful")

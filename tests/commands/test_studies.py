@@ -194,3 +194,34 @@ def test_a_bad_request_writes_nothing(plants, tmp_path, name, options, message):
     with pytest.raises(InputError, match=message):
         fedfault.study(name, plants.history, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_no_test_row_is_trained_on(plants, tmp_path):
+    options = {"only": ["exact"], "seeds": 1}
+    with pytest.raises(InputError, match="line 2: this test row is also trained on"):
+        fedfault.study("strategies", plants.history, tmp_path / "a", test=plants.history, **options)
+    later = [{**row, "split": "test"} for row in rows_of(plants.later)]
+    both = write_manifest(tmp_path / "m.csv", rows_of(plants.history) + later)
+    fedfault.study("strategies", both, tmp_path / "b", test=both, **options)
+    assert len(rows_of(tmp_path / "b/data/seed0-test.csv")) == len(later)
+
+
+def test_recipes_with_other_windows_are_not_compared(plants, tmp_path):
+    (tmp_path / "short.toml").write_text("window = 256")
+    with pytest.raises(InputError, match="differ in window"):
+        fedfault.study(
+            "strategies", plants.history, tmp_path / "out", only=["exact", f"{tmp_path}/short.toml"]
+        )
+
+
+def test_an_edited_plug_in_is_tried_again(plants, tmp_path):
+    source = "from fedfault.strategies.fedavg import FedAvg\nclass Mine(FedAvg):\n    {}"
+    arguments = ["study", "strategies", plants.history, "--out", "out", "--only", "mine:Mine"]
+    curves = []
+    for body in ("pass", "def server_step(self, number, current, mean, updates): return current"):
+        (tmp_path / "mine.py").write_text(source.format(body))
+        assert command(*arguments, *QUICK, "--jobs", "1", cwd=tmp_path).returncode == 0
+        curves.append(
+            {row["accuracy"] for row in table(tmp_path / "out/curves.csv") if row["seed"] == "0"}
+        )
+    assert len(curves[0]) > 1 == len(curves[1])

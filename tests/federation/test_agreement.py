@@ -98,3 +98,26 @@ def test_nothing_waits_forever_for_a_missing_site(plants, tmp_path):
     config = run_config(tmp_path, "exact", "timeout=0.1", sites=6)
     with pytest.raises(RunError, match="Only 5 of 6 sites connected"):
         WiretappedGrid(deployed_nodes(plants.history)).federate(config)
+
+
+def test_a_stray_low_rate_is_named(plants, tmp_path, caplog):
+    rows = rows_of(plants.history)
+    rows[3]["sample_rate"] = 3000
+    fedfault.train(write_manifest(tmp_path / "m.csv", rows), tmp_path / "run")
+    assert f"{rows[3]['path']} is sampled at 3000 Hz" in caplog.text
+
+
+@pytest.mark.parametrize(("column", "value"), [("site", "plant-3"), ("label", "ball")])
+def test_a_network_refuses_a_site_or_class_with_nothing_to_train_on(
+    plants, tmp_path, column, value
+):
+    rows = [{**r, "split": "validation" * (r[column] == value)} for r in rows_of(plants.history)]
+    with pytest.raises(InputError, match=f"{value} is marked validation"):
+        fedfault.train(
+            write_manifest(tmp_path / "m.csv", rows), tmp_path / "run", strategy="fedavg"
+        )
+
+
+def test_keys_that_exact_does_not_read_are_named(plants, tmp_path, caplog):
+    fedfault.train(plants.history, tmp_path, settings=["refit=true", "bands=32", "title=2027"])
+    assert "no effect on exact: refit." in caplog.text

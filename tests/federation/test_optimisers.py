@@ -162,7 +162,10 @@ def test_fedprox_without_a_pull_and_fednova_with_equal_steps_are_fedavg(
 ):
     runs = [
         fedfault.train(
-            plants.history, tmp_path / each, strategy=each, settings={"rounds": 3, **settings}
+            plants.history,
+            tmp_path / each,
+            strategy=each,
+            settings={"rounds": 3, "model": "mlp", **settings},
         )
         for each in (name, "fedavg")
     ]

@@ -10,6 +10,7 @@ import safetensors.numpy
 
 import fedfault
 from fedfault import InputError
+from fedfault.strategies.payloads import Census, SiteValidation, unpacked
 from tests.helpers import (
     WiretappedGrid,
     deployed_nodes,
@@ -127,3 +128,26 @@ def test_the_run_folder_names_no_recording(plants, exact_run):
     content = b"".join(file.read_bytes() for file in exact_run.path.rglob("*") if file.is_file())
     for row in rows_of(plants.history):
         assert Path(row["path"]).name.encode() not in content
+
+
+def test_a_lone_window_under_its_own_condition_is_in_no_difference_of_sums(plants, tmp_path):
+    rows = [{**row, "condition": "usual"} for row in rows_of(plants.history)]
+    lone = {"condition": "odd", "start": 0, "stop": 4096 / 12_000}
+    rows.append({**rows_of(plants.later)[0], **lone})
+    grid = WiretappedGrid(deployed_nodes(write_manifest(tmp_path / "m.csv", rows)))
+    grid.federate(
+        run_config(tmp_path / "run", "fedavg", "rounds=1", "holdout=0", "alignment=condition")
+    )
+    summary = unpacked(grid.replies[5].content, Census).summary
+    whole = summary.spread.by_class
+    rest = whole.counts - sum(totals.counts for totals in summary.domains.values())
+    assert rest[rest > 0].min() > 8
+    np.testing.assert_allclose(summary.spread.explained_by_cells, whole.explained())
+
+
+def test_a_deployed_site_scores_no_lone_held_out_window(plants, tmp_path):
+    rows = rows_of(plants.history)
+    rows[0] |= {"start": 0, "stop": 4096 / 12_000, "split": "validation"}
+    grid = WiretappedGrid(deployed_nodes(write_manifest(tmp_path / "m.csv", rows)))
+    grid.federate(run_config(tmp_path / "run", "exact", "holdout=0"))
+    assert not unpacked(grid.replies[-5].content, SiteValidation).federated.confusion.any()

@@ -13,6 +13,7 @@ from tests.helpers import (
     WiretappedGrid,
     command,
     findings,
+    is_round,
     rows_of,
     run_config,
     simulated_nodes,
@@ -94,3 +95,18 @@ def test_a_folder_has_one_writer(plants, exact_run):
     with sole_writer(exact_run.path):
         done = command("train", plants.history, "--out", exact_run.path, "--resume")
     assert (done.returncode, "another run is writing" in done.stderr) == (2, True)
+
+
+def test_a_finished_run_stays_usable_when_its_extension_fails(plants, fedavg_run, tmp_path):
+    out = shutil.copytree(fedavg_run.path, tmp_path / "run")
+
+    def interrupt(message, reply):
+        if is_round(message, 22):
+            raise KeyboardInterrupt
+        return reply
+
+    config = run_config(out, "", "rounds=23", resume=True)
+    with pytest.raises(KeyboardInterrupt):
+        WiretappedGrid(simulated_nodes(plants.history), interrupt).federate(config)
+    np.testing.assert_array_equal(weights_of(fedfault.load(out)), weights_of(fedavg_run))
+    assert fedfault.load(out).folder.record() == fedavg_run.folder.record()

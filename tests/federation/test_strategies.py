@@ -7,6 +7,7 @@ from flwr.serverapp.strategy import Strategy
 
 import fedfault
 from fedfault import InputError, RunError
+from fedfault.parallel import one_blas_thread
 from fedfault.servers.rounds import Checkpoint
 from fedfault.strategies import OPTIMISERS, STRATEGIES
 from fedfault.strategies.recipe import shipped_recipes
@@ -73,7 +74,8 @@ def test_flowers_own_loop_can_drive_it(plants, tmp_path, name):
     )
     strategy.sites = dict(zip(grid.get_node_ids(), opening.sites, strict=True))
     result = strategy.start(grid, strategy.initial_arrays(), strategy.rounds)
-    assert strategy.classifier(result.arrays).to_bytes() == run.model.classifier.to_bytes()
+    with one_blas_thread():
+        assert strategy.classifier(result.arrays).to_bytes() == run.model.classifier.to_bytes()
     assert (
         result.evaluate_metrics_clientapp[strategy.rounds]["macro_f1"]
         == run.metrics.rounds[-1].macro_f1

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedfault import InputError
-from fedfault.signals.readers import open_recording
+from fedfault.signals.readers import npy, open_recording
 from tests.helpers import read_all
 
 # Each writes (samples, channels).
@@ -59,6 +59,12 @@ def test_nan_is_located(tmp_path, name):
     WRITERS[name](tmp_path / name, values)
     with pytest.raises(InputError, match="ch2 is NaN or empty at sample 42"):
         read_all(tmp_path / name)
+
+
+def test_a_large_archive_reads_the_same_from_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(npy, "_IN_MEMORY", 0)
+    WRITERS["named.npz"](tmp_path / "a.npz", noise(100, 3))
+    np.testing.assert_array_equal(read_all(tmp_path / "a.npz")[1].T, noise(100, 3))
 
 
 def test_scalars_and_time_vectors_give_rate_and_speed(tmp_path):

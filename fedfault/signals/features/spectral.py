@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+from scipy.fft import rfft
 
 from fedfault.codec import Array
 
@@ -11,12 +12,16 @@ POWER_FLOOR = 1e-30  # keeps the logarithm of silence finite
 
 @cache
 def hann(size: int) -> Array:
-    return np.hanning(size + 1)[:-1]
+    return np.hanning(size + 1)[:-1].astype(np.float32)
 
 
 def tapered(windows: Array) -> Array:
-    """Less their mean and under a Hann window, so that neither offset nor edges leak."""
-    centred: Array = windows - windows.mean(-1, keepdims=True)
+    """Less their mean and under a Hann window, so that neither offset nor edges leak.
+
+    Once the offset is gone, float32 holds more than any converter's range, at twice the speed.
+    """
+    centred = np.empty(windows.shape, np.float32)
+    np.subtract(windows, windows.mean(-1, keepdims=True), out=centred, casting="same_kind")
     centred *= hann(windows.shape[-1])
     return centred
 
@@ -24,8 +29,8 @@ def tapered(windows: Array) -> Array:
 def power_spectrum(windows: Array) -> Array:
     """One-sided power per bin; the bins add up to the signal's variance."""
     size = windows.shape[-1]
-    spectrum = np.fft.rfft(tapered(windows))
-    power: Array = spectrum.real**2 + spectrum.imag**2
+    power: Array = np.abs(rfft(tapered(windows), overwrite_x=True))
+    power *= power
     power *= 2 / (size * np.vecdot(hann(size), hann(size)))
     return power
 
@@ -40,6 +45,6 @@ def log_band_power(windows: Array, bands: int) -> Array:
 
 def scaled_magnitudes(windows: Array) -> Array:
     """The magnitude spectrum without its offset, each channel scaled to run from 0 to 1."""
-    magnitude = np.abs(np.fft.rfft(windows))[..., 1:]
+    magnitude = np.abs(rfft(windows))[..., 1:]
     magnitude -= magnitude.min(-1, keepdims=True)
     return np.asarray(magnitude / np.maximum(magnitude.max(-1, keepdims=True), POWER_FLOOR))

@@ -13,9 +13,12 @@ from fedfault.signals.readers import reporting_damage
 from fedfault.signals.readers.variables import Variable, from_variables
 from fedfault.signals.recording import Recording
 
+# Of variables that are no signals, such as tables and function handles.
+warnings.filterwarnings("ignore", module="pymatreader")
+
 
 def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording:
-    with reporting_damage(path), warnings.catch_warnings(action="ignore"):
+    with reporting_damage(path):
         content = {key: value for key, value in read_mat(path).items() if not key.startswith("__")}
         # A lone struct is usually named after its file, so that name is no part of a channel's.
         if len(content) == 1 and isinstance(struct := next(iter(content.values())), dict):

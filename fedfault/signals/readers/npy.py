@@ -4,9 +4,10 @@ import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, Literal
 from zipfile import ZipFile
 
 import numpy as np
@@ -17,6 +18,7 @@ from fedfault.signals.readers import reporting_damage
 from fedfault.signals.readers.variables import Variable, from_variables
 from fedfault.signals.recording import Recording
 
+_IN_MEMORY = 2**24  # bytes; a larger archive is unpacked to disk
 _MAX_EXPANSION = 1000  # DEFLATE reaches this ratio only on constant data
 
 
@@ -36,6 +38,9 @@ def _unpack(path: Path, spool: IO[bytes]) -> dict[str, Variable]:
         if size > max(2**30, _MAX_EXPANSION * path.stat().st_size):
             raise ValueError(f"it would expand to {size} bytes")
         for member in archive.namelist():
+            if size < _IN_MEMORY:
+                variables |= _variables(member.removesuffix(".npy"), BytesIO(archive.read(member)))
+                continue
             start = spool.seek(0, 2)
             with archive.open(member) as source:
                 shutil.copyfileobj(source, spool)
@@ -52,9 +57,13 @@ def _variables(name: str, file: IO[bytes]) -> dict[str, Variable]:
     if dtype.hasobject or 0 in shape:
         return {}
     offset = file.tell()
+    order: Literal["F", "C"] = "F" if fortran else "C"
 
     def load(field: str | None) -> Array:
-        array = np.asarray(np.memmap(file, dtype, "r", offset, shape, "F" if fortran else "C"))
+        if isinstance(file, BytesIO):
+            array = np.ndarray(shape, dtype, file.getvalue(), offset, order=order)
+        else:
+            array = np.asarray(np.memmap(file, dtype, "r", offset, shape, order))
         return array if field is None else array[field]
 
     fields = {field: field for field in dtype.names} if dtype.names else {name: None}

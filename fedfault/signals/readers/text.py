@@ -38,7 +38,7 @@ def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording
 
     def load(position: int, start: int, stop: int) -> Array:
         table = np.memmap(spool, np.float64, "r", shape=(rows, len(dialect.numeric)))
-        return np.array(table[start:stop, position])
+        return np.asarray(table[start:stop, position])
 
     columns = [
         Column(name, unit, rows, partial(load, position))

@@ -55,7 +55,7 @@ def _columns(
         array = variable().squeeze()
         # Time is the longer axis.
         table = array[:, None] if array.ndim == 1 else array if shape[0] >= shape[1] else array.T
-        return table[start:stop, position].copy()
+        return table[start:stop, position]
 
     if len(shape) == 1:
         return [Column(*split_unit(name), shape[0], partial(load, 0))]
