@@ -27,13 +27,13 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def each(work: Callable[[T], R], items: Collection[T], description: str) -> list[R]:
+def each(work: Callable[[T], R], items: Collection[T], description: str, threaded: bool) -> list[R]:
     """The results in order. Of several errors, the first item's is raised."""
     with one_blas_thread(), progress.bar(description, len(items)) as set_done:
         pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1))
         results: list[R] = []
         try:
-            for result in (pool.map if len(items) > 1 else map)(work, items):
+            for result in (pool.map if threaded else map)(work, items):
                 results.append(result)
                 set_done(len(results))
         finally:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import astuple
 from itertools import groupby
 from pathlib import Path
 
@@ -28,10 +29,7 @@ class Index(Payload):
     runs: list[Run]
     splits: dict[str, SplitKind]
     scarce: list[str]
-
-    @property
-    def fingerprint(self) -> str:
-        return key_of(self.model_dump_json())[:16]
+    fingerprint: str
 
     def open(self, config: SiteConfig, briefing: Briefing) -> Site:
         shape = feature_shape(briefing.plan)
@@ -93,21 +91,31 @@ def build_index(config: SiteConfig, briefing: Briefing) -> Index:
         runs=runs,
         splits={key: kinds[key] for key in sorted(kinds) if key not in withheld},
         scarce=scarce,
+        fingerprint=_fingerprint(name, cached, runs),
     )
     if {run.label for run in index.runs} - set(map(spelling_key, briefing.classes)):
         raise InputError(f"{config.manifest}: its labels changed during the run. Start a new run.")
-    write_atomically(_index_folder(config) / index.fingerprint, index.to_bytes(), durable=False)
+    write_atomically(
+        _index_folder(config, briefing) / index.fingerprint, index.to_bytes(), durable=False
+    )
     return index
 
 
-def _index_folder(config: SiteConfig) -> Path:
+def _fingerprint(site: str, cached: Sequence[CachedRow], runs: Sequence[Run]) -> str:
+    """Checkpoints keep this, so it must not depend on paths or on how the cache is laid out."""
+    spans = [(each.digest, *astuple(each.clip.span), each.clip.gains) for each in cached]
+    windows = [(run.label, run.domain, int(run.role), run.start, run.stop) for run in runs]
+    return key_of(site, spans, windows)[:16]
+
+
+def _index_folder(config: SiteConfig, briefing: Briefing) -> Path:
     identity = (str(config.manifest), config.site, config.partition, config.min_windows)
-    return config.cache.folder / "sites" / key_of(*identity)
+    return config.cache.folder / "sites" / key_of(*identity, briefing.plan.model_dump_json())
 
 
 def _stored_index(config: SiteConfig, briefing: Briefing) -> Index | None:
     with suppress(FileNotFoundError, ValueError):
-        for file in _index_folder(config).iterdir():
+        for file in _index_folder(config, briefing).iterdir():
             if file.name in briefing.fingerprints:
                 index = Index.from_bytes(file.read_bytes())
                 if all(config.cache.holds(key) for key in {run.key for run in index.runs}):

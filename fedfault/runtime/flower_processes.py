@@ -61,7 +61,7 @@ class FlowerHost:
     @contextmanager
     def program(self, *command: str) -> Iterator["subprocess.Popen[bytes]"]:
         """Run a program for the length of the block, then end it and all that it started."""
-        with self.log_of(command[0]).open("ab") as log:
+        with (self.home / f"{command[0]}.log").open("ab") as log:
             process = subprocess.Popen(
                 command, env=self.environment, stdout=log, stderr=log, start_new_session=True
             )
@@ -111,11 +111,11 @@ class FlowerHost:
             return None
         return f"{run['status']}: {run['status-details']}\n{self.tail('flwr')}"
 
-    def log_of(self, program: str) -> Path:
-        return self.home / f"{program}.log"
+    def log(self, program: str) -> str:
+        return (self.home / f"{program}.log").read_text(errors="replace")
 
     def tail(self, program: str) -> str:
-        return "\n".join(self.log_of(program).read_text(errors="replace").splitlines()[-25:])
+        return "\n".join(self.log(program).splitlines()[-25:])
 
 
 def _listens(port: int) -> bool:

@@ -1,5 +1,6 @@
 """The app under `flwr run` on Ray, with a SuperLink of its own."""
 
+import re
 from importlib.util import find_spec
 
 import tomli_w
@@ -42,4 +43,7 @@ def run_on_ray(simulation: Simulation) -> None:
             while_waiting=lambda: set_done(len(job.folder.checkpoints())),
         )
     if failure:
+        # Only text comes back from the ServerApp's process.
+        if refusal := re.search(r"errors\.InputError: (.+)", host.log("flwr")):
+            raise InputError(refusal[1])
         raise RunError(f"The run on Ray ended as {failure}")

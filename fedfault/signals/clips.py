@@ -22,6 +22,8 @@ from fedfault.signals.resampling import ratio_of, resampled
 
 R = TypeVar("R")
 
+_LARGE_FILE = 2**18  # bytes
+
 
 def by_file(
     work: Callable[[Path, tuple[str, ...], list[Row]], Iterable[R]],
@@ -31,13 +33,18 @@ def by_file(
 ) -> list[R]:
     """A result per row, from `work` on each file's rows, so that a file is opened only once.
 
-    `work` gets the file, the channel patterns to open it with, and the rows. Files run in parallel.
+    `work` gets the file, its channel patterns and its rows. Large ones run at once.
     """
     groups: dict[tuple[Path, tuple[str, ...]], list[int]] = {}
     for number, row in enumerate(rows):
         groups.setdefault((row.file, row.channels or tuple(patterns)), []).append(number)
+    # On small files the time goes to Python, where threads only get in each other's way.
+    large = sum(file.is_file() and file.stat().st_size > _LARGE_FILE for file, _ in [*groups][:8])
     outcomes = parallel.each(
-        lambda key: list(work(*key, [rows[number] for number in groups[key]])), groups, description
+        lambda key: list(work(*key, [rows[number] for number in groups[key]])),
+        groups,
+        description,
+        threaded=large > 1,
     )
     results = dict(zip(chain(*groups.values()), chain(*outcomes), strict=True))
     return [results[number] for number in range(len(rows))]

@@ -86,6 +86,13 @@ def test_the_ray_engine_fails_when_the_run_fails(plants, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_the_ray_engine_passes_on_the_clouds_refusal(plants, tmp_path):
+    options = ["--engine", "ray", "--set", "features=raw"]
+    done = command("train", plants.history, "--out", tmp_path / "run", *options)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
+    assert "not to raw windows" in done.stderr
+
+
 def test_the_documented_flwr_run_gives_the_in_process_model(tmp_path):
     demo = fedfault.demo(tmp_path / "fedfault-demo")
     script = re.search(
