@@ -20,10 +20,7 @@ from fedfault.storage import sole_writer
 from fedfault.strategies import strategy_class
 from fedfault.strategies.base import FaultStrategy
 from fedfault.strategies.neural import NeuralStrategy
-from fedfault.strategies.payloads import (
-    Briefing,
-    from_record,
-)
+from fedfault.strategies.payloads import Briefing, from_record
 from fedfault.version import __version__
 
 app = ServerApp()

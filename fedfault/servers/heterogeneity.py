@@ -39,7 +39,7 @@ def assess(spreads: Mapping[str, Spread]) -> Heterogeneity | None:
     per_class = float(np.median(counts.sum(1) / np.count_nonzero(counts, axis=1)))
 
     scenario: Scenario = "alike"
-    if max(within.values(), default=0) >= MIXED_SHARE:
+    if max(within.values(), default=0) >= max(MIXED_SHARE, (between or 0) / 2):
         scenario = "mixed_within"
     elif (between or 0) >= MIXED_SHARE:
         scenario = "mixed_between"
