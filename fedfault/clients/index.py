@@ -61,8 +61,8 @@ def fitted_roles(briefing: Briefing) -> Collection[Role]:
 
 def build_index(config: SiteConfig, briefing: Briefing) -> Index:
     plan, (name, rows) = briefing.plan, config.rows()
-    for row in rows if plan.alignment == "condition" else ():
-        if not row.condition:
+    for row in rows:
+        if plan.alignment == "condition" and not row.condition:
             raise InputError(f"{row.place}: has no condition to align by. Fill in that column.")
     cached = config.cache.extract(rows, plan)
     parts = [each.part() for each in cached]

@@ -55,11 +55,8 @@ def open_run(federation: Federation, job: Job) -> tuple[Opening, dict[int, Censu
         censuses = federation.ask(list(offers), "census", briefing, Census)
     givers = {node: census.summary for node, census in censuses.items() if census.summary}
     windows = sum((Counter(censuses[node].windows) for node in givers), Counter[str]())
-    fitted = sum(summary.spread.by_class.counts for summary in givers.values()) + np.zeros(
-        len(classes)
-    )
-    for name, count in zip(classes, fitted, strict=True):
-        if windows[name] and not count:
+    for k, name in enumerate(classes):
+        if windows[name] and not any(each.spread.by_class.counts[k] for each in givers.values()):
             raise InputError(f"Every row of the class {name} is marked validation. Train on some.")
     classes = [name for name in classes if windows[name]]
     require_classes(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
-from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 
 from fedfault.errors import InputError
 from fedfault.models.neural import Network, SiteNetworks, Weights
@@ -28,14 +28,17 @@ class Local(FedAvg):
         weights = from_record(super().initial_arrays())
         return to_record({name: np.tile(weights[name], (len(self.sites), 1)) for name in weights})
 
+    def content(self, server_round: int, arrays: ArrayRecord, config: ConfigRecord) -> RecordDict:
+        self._rows = from_record(arrays)  # once an exchange, not once a site
+        return super().content(server_round, arrays, config)
+
     def content_for(self, node: int, content: RecordDict, training: bool) -> RecordDict:
-        rows = from_record(content.array_records[ARRAYS])
-        return RecordDict({**content, ARRAYS: to_record(_row(rows, self.position_of(node)))})
+        return RecordDict({**content, ARRAYS: to_record(_row(self._rows, self.position_of(node)))})
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        rows = from_record(self._current)
+        rows = self._rows
         updates = [Update(reply.metadata.src_node_id, reply.content) for reply in replies]
         for update in updates:
             for name, values in from_record(update.content.array_records[ARRAYS]).items():

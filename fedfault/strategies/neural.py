@@ -9,14 +9,13 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedfault.diagnosis.model import Classifier
-from fedfault.diagnosis.tally import Tally
 from fedfault.errors import InputError, suggest
 from fedfault.models.discriminant import ClassSums
 from fedfault.models.neural import NETWORKS, Architecture, Network, Weights
 from fedfault.models.trees import TREES
 from fedfault.plugins import is_import_path
 from fedfault.signals.manifest import spelling_key
-from fedfault.signals.table import HELD_OUT, TRAIN
+from fedfault.signals.table import TRAIN
 from fedfault.strategies import refit
 from fedfault.strategies.base import FaultStrategy
 from fedfault.strategies.local_round import LocalRound, new_network
@@ -79,9 +78,7 @@ class NeuralStrategy(FaultStrategy):
 
     def validate_at_site(self, site: Site, content: RecordDict) -> SiteValidation:
         local = self.local_round(site, content)
-        tally = Tally.empty(self.classes)
-        for features, labels in site.windows.chunks(HELD_OUT):
-            tally += Tally.of(local.network.scores(features), labels)
+        tally = site.held_out_tally(local.network.scores)
         rest = refit.held_out_sums(local.network, site) if self.recipe.refit else None
         one_class = np.count_nonzero(site.windows.class_counts(TRAIN)) < 2
         if one_class or self.simulation_only or not tally.confusion.any():

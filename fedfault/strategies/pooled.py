@@ -5,9 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 
-from fedfault.diagnosis.tally import Tally
 from fedfault.models.trees import Trees, require_library
-from fedfault.signals.table import HELD_OUT, TRAIN
+from fedfault.signals.table import TRAIN
 from fedfault.strategies.base import FaultStrategy
 from fedfault.strategies.fedavg import FedAvg
 from fedfault.strategies.payloads import ARRAYS, SiteValidation, carrying, to_record, unpacked
@@ -54,7 +53,5 @@ class PooledTrees(FaultStrategy):
         return Trees(name=self.recipe.model, classes=self.classes, shown=shown, content=content)
 
     def validate_at_site(self, site: Site, content: RecordDict) -> SiteValidation:
-        trees, tally = self.classifier(content.array_records[ARRAYS]), Tally.empty(self.classes)
-        for features, labels in site.windows.chunks(HELD_OUT):
-            tally += Tally.of(trees.scores(features), labels)
-        return SiteValidation(federated=tally, alone=None)
+        trees = self.classifier(content.array_records[ARRAYS])
+        return SiteValidation(federated=site.held_out_tally(trees.scores), alone=None)

@@ -1,5 +1,6 @@
 """A site as a strategy sees it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -7,9 +8,10 @@ from zlib import crc32
 
 import numpy as np
 
-from fedfault.codec import Payload
+from fedfault.codec import Array, Payload
+from fedfault.diagnosis.tally import Tally
 from fedfault.errors import InputError
-from fedfault.signals.table import WindowTable
+from fedfault.signals.table import HELD_OUT, WindowTable
 from fedfault.storage import write_atomically
 
 P = TypeVar("P", bound=Payload)
@@ -28,6 +30,12 @@ class Site:
     def random(self, seed: int, server_round: int) -> np.random.Generator:
         """The same numbers in whichever process and order the site runs."""
         return np.random.default_rng([seed, server_round, crc32(self.name.encode())])
+
+    def held_out_tally(self, scores_of: Callable[[Array], Array]) -> Tally:
+        tally = Tally.empty(len(self.windows.classes))
+        for features, labels in self.windows.chunks(HELD_OUT):
+            tally += Tally.of(scores_of(features), labels)
+        return tally
 
     def save(self, server_round: int, state: Payload, based_on: int) -> None:
         """Keep the state that a round gave. It counts only once the cloud names that round.

@@ -73,8 +73,6 @@ def _design(name: str, request: Request, methods: dict[str, Method]) -> Design:
         for seed in range(request.seeds)
         for method, (strategy, settings) in methods.items()
     ]
-    for trial in trials:
-        trial.recipe()
     tested_on = (
         "Scores count the windows of the given test rows."
         if given

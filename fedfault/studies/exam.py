@@ -30,9 +30,8 @@ class Exam:
         step = 1 + sum(counts) * window_bytes(shape) // _MAX_BYTES
         blocks = []
         for each, count in zip(cached, counts, strict=True):
-            stored = np.concatenate(
-                [cache.read(each.key, n, n + 1, shape) for n in range(0, count, step)]
-            )
+            spans = [(0, count)] if step == 1 else [(n, n + 1) for n in range(0, count, step)]
+            stored = np.concatenate([cache.read(each.key, *span, shape) for span in spans])
             domain = plan.domain_of(each.row.site, each.row.condition)
             blocks.append(briefing.scaler(stored[..., :-1], domain))
         sizes = [len(block) for block in blocks]
