@@ -51,6 +51,14 @@ class Payload(BaseModel):
         tensors["header"] = np.frombuffer(header.encode(), np.uint8)
         return safetensors.numpy.save(tensors)
 
+    def to_array(self) -> Array:
+        """For a place that holds only arrays."""
+        return np.frombuffer(self.to_bytes(), np.uint8)
+
+    @classmethod
+    def from_array(cls, data: Array) -> Self:
+        return cls.from_bytes(data.tobytes())
+
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         """Decode `data`; raises ValueError if it is not a payload of this type."""

@@ -15,7 +15,7 @@ _PARTIAL, _LOCK = ".partial", ".lock"
 
 
 @contextmanager
-def atomic_file(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+def atomic_file(path: Path, *, durable: bool = True, private: bool = False) -> Iterator[BinaryIO]:
     """Open a file that takes the name `path` only if the block succeeds.
 
     Caches pass `durable=False`: they can be rebuilt, and a flush to disk per entry is slow.
@@ -23,7 +23,8 @@ def atomic_file(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{token_hex(8)}{_PARTIAL}")
     try:
-        with partial.open("xb") as file:
+        partial.touch(0o600 if private else 0o666, exist_ok=False)
+        with partial.open("wb") as file:
             yield file
             if durable:
                 file.flush()
@@ -33,8 +34,10 @@ def atomic_file(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) -> None:
-    with atomic_file(path, durable=durable) as file:
+def write_atomically(
+    path: Path, content: bytes | str, *, durable: bool = True, private: bool = False
+) -> None:
+    with atomic_file(path, durable=durable, private=private) as file:
         file.write(content.encode() if isinstance(content, str) else content)
 
 

@@ -21,16 +21,26 @@ def train(
     seed: int | None = None,
     engine: str = "local",
     resume: bool = False,
+    extend: StrPath | None = None,
 ) -> Run:
     """Federate the manifest's sites on this machine, and write the run folder `out`.
 
     `strategy` is a recipe's name or file, and `settings` overrides its keys, as a mapping or as
-    KEY=VALUE strings. A resumed run takes whatever is not given from its folder.
+    KEY=VALUE strings. A resumed run takes whatever is not given from its folder. `extend` is a
+    finished run of specialists, to which the manifest's new classes are added.
     """
     with progress.shown():
         assignments = as_assignments(settings)
+        earlier = None if extend is None else Path(extend)
         job = launch(
-            Path(manifest), Path(out), str(strategy or ""), assignments, seed, resume, engine
+            Path(manifest),
+            Path(out),
+            str(strategy or ""),
+            assignments,
+            seed,
+            resume,
+            engine,
+            earlier,
         )
         with progress.stage("Drawing the report"):
             report(out)

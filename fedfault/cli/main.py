@@ -101,6 +101,9 @@ def train(
     seed: Annotated[int | None, Option(min=0, show_default="0")] = None,
     engine: Annotated[str, Option(metavar="local|ray", help="In-process, or on Ray.")] = "local",
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+    extend: Annotated[
+        Path | None, Option(metavar="RUN", help="Add the new classes to this run of specialists.")
+    ] = None,
 ) -> None:
     """Federate the manifest's sites on this machine."""
     from fedfault.cli import tables
@@ -113,6 +116,7 @@ def train(
         seed=seed,
         engine=engine,
         resume=resume,
+        extend=extend,
     )
     tables.show_run(run)
 

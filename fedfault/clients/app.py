@@ -10,15 +10,18 @@ from flwr.clientapp.mod import adaptiveclipping_mod, fixedclipping_mod
 
 from fedfault.clients.census import take_census
 from fedfault.clients.config import SiteConfig, own_setting
-from fedfault.clients.index import open_site
+from fedfault.clients.index import build_index, open_site
 from fedfault.clients.offer import make_offer
 from fedfault.errors import InputError, describe
 from fedfault.parallel import one_blas_thread
 from fedfault.storage import write_atomically
 from fedfault.strategies import strategy_class
+from fedfault.strategies.aggregation import Order, aggregate_at
 from fedfault.strategies.base import FaultStrategy
+from fedfault.strategies.panel import Judges, Panel, judgement_at, learner_at, moments_at
 from fedfault.strategies.payloads import CONFIG, Briefing, Invitation, SiteError, carrying, unpacked
-from fedfault.strategies.site import Site
+from fedfault.strategies.site import Anchor, Site
+from fedfault.strategies.tiered import Enrolment, Tiered
 
 
 def keep_errors_at_the_site(
@@ -60,7 +63,7 @@ app = ClientApp(mods=[keep_errors_at_the_site])
 def offer(message: Message, context: Context) -> Message:
     invitation = unpacked(message.content, Invitation)
     config = SiteConfig.of(context.node_config, invitation.pooled)
-    return Message(carrying(make_offer(config, invitation.channels)), reply_to=message)
+    return Message(carrying(make_offer(config, invitation)), reply_to=message)
 
 
 @app.query("census")
@@ -84,6 +87,52 @@ def query(message: Message, context: Context) -> Message:
 def evaluate(message: Message, context: Context) -> Message:
     strategy, site = _resume(message, context)
     return Message(carrying(strategy.validate_at_site(site, message.content)), reply_to=message)
+
+
+@app.query("moments")
+def moments(message: Message, context: Context) -> Message:
+    strategy, site = _resume(message, context)
+    answer = moments_at(site, strategy.briefing.plan, unpacked(message.content, Panel))
+    return Message(carrying(answer), reply_to=message)
+
+
+@app.query("judge")
+def judge(message: Message, context: Context) -> Message:
+    strategy, site = _resume(message, context)
+    panel, judges = unpacked(message.content, Panel), unpacked(message.content, Judges)
+    answer = judgement_at(site, strategy.briefing.plan, panel, judges)
+    return Message(carrying(answer), reply_to=message)
+
+
+@app.query("keys")
+def keys(message: Message, context: Context) -> Message:
+    anchor = _anchor(*_briefed(message, context))
+    return Message(carrying(Enrolment(keys=anchor.keys.public())), reply_to=message)
+
+
+@app.query("aggregate")
+def aggregate(message: Message, context: Context) -> Message:
+    config, briefing = _briefed(message, context)
+    strategy = strategy_class(briefing.recipe)(briefing)
+    assert isinstance(strategy, Tiered)
+    order = unpacked(message.content, Order)
+    answer = aggregate_at(_anchor(config, briefing), order, strategy.within())
+    return Message(carrying(answer), reply_to=message)
+
+
+@app.query("learn")
+def learn(message: Message, context: Context) -> Message:
+    config, briefing = _briefed(message, context)
+    _anchor(config, briefing)  # trees tell too much of their windows for an edge to send any
+    recordings = build_index(config, briefing).open(config, briefing)
+    answer = learner_at(recordings, briefing, unpacked(message.content, Panel))
+    return Message(carrying(answer), reply_to=message)
+
+
+def _anchor(config: SiteConfig, briefing: Briefing) -> Anchor:
+    if not config.anchor:
+        raise InputError("The cloud asked this site to act as an anchor, and it is none.")
+    return Anchor(*config.places(config.anchor, briefing.run_id), min_group=config.min_group)
 
 
 def _briefed(message: Message, context: Context) -> tuple[SiteConfig, Briefing]:

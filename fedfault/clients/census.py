@@ -36,10 +36,10 @@ def take_census(config: SiteConfig, briefing: Briefing) -> Census:
 
 
 def _summary(site: Site, briefing: Briefing) -> Summary:
-    table, waveform = site.windows, briefing.plan.is_waveform
+    table = site.windows
     moments, histograms = [], []
     for stored, _ in table.stored_chunks(fitted_roles(briefing)):
-        moments.append(Moments.of(stored[..., :-1], pool_time=waveform))
+        moments.append(Moments.of(stored[..., :-1], briefing.plan.raw_samples))
         histograms.append(levels.histogram(stored[..., -1]))
     domains: dict[str, ClassTotals] = {}
     for domain in sorted({run.domain for run in table.runs} - {""}):
@@ -57,7 +57,9 @@ def _summary(site: Site, briefing: Briefing) -> Summary:
 
 def _spread(table: WindowTable, briefing: Briefing, least: float) -> Spread:
     # The mean of waveforms says nothing, so their levels stand in for them.
-    columns = slice(-1, None) if briefing.plan.is_waveform else slice(-1)
+    columns = (
+        slice(-1, None) if briefing.plan.is_waveform else slice(-1 - briefing.plan.raw_samples)
+    )
     return Spread.of(
         (
             (condition, stored[..., columns], labels)

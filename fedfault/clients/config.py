@@ -3,17 +3,20 @@
 import os
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count, islice
 from pathlib import Path
 
 from flwr.app import UserConfig
 from platformdirs import user_cache_path, user_state_path
 
 from fedfault.errors import InputError, suggest
-from fedfault.signals.cache import Cache
-from fedfault.signals.manifest import Row, by_site, read_manifest, spelling_key
+from fedfault.signals.cache import Cache, key_of
+from fedfault.signals.manifest import Row, by_site, first_spellings, read_manifest, spelling_key
 from fedfault.signals.readers import require_file
+from fedfault.strategies.sealing import KEY_FORMAT
 
 MIN_WINDOWS = 8  # sums over fewer separate windows than this approach the windows themselves
+MIN_GROUP = 2
 
 
 def cache_home() -> Path:
@@ -29,48 +32,81 @@ def own_setting(node_config: UserConfig, key: str) -> str:
     return str(node_config.get(key, os.environ.get(environment_name(key), "")))
 
 
-def training_sites(manifest: Path, simulated: bool = True) -> dict[str, list[Row]]:
+@dataclass(frozen=True)
+class Listing:
+    """A manifest's training rows."""
+
+    sites: dict[str, list[Row]]
+    anchors: list[str]  # all that it names
+    siteless: list[Row]
+
+    def anchor_names(self, wanted: int) -> list[str]:
+        """For a simulation: those that it names, then numbered ones."""
+        taken = set(map(spelling_key, self.anchors))
+        numbered = (name for n in count(1) if (name := f"anchor-{n}") not in taken)
+        return [*self.anchors, *islice(numbered, wanted)][:wanted]
+
+
+def listing_of(manifest: Path, simulated: bool = True) -> Listing:
     require_file(manifest)
     stat = manifest.stat()
-    return _training_sites(manifest, simulated, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+    return _listing(manifest, simulated, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
 
 
 @lru_cache(maxsize=1)  # simulated sites share a process and a manifest
-def _training_sites(manifest: Path, simulated: bool, version: object) -> dict[str, list[Row]]:
+def _listing(manifest: Path, simulated: bool, version: object) -> Listing:
     rows = read_manifest(manifest, required=["label", "site"] if simulated else ["label"])
     if not (sites := by_site([row for row in rows if row.split != "test"])):
         raise InputError(f"{manifest}: every row's split is test. Leave some rows for training.")
-    return sites
+    siteless = sites.get("", [])
+    if simulated and not (sites := {name: own for name, own in sites.items() if name}):
+        raise InputError(f"{manifest}: no training row has a site. Fill in that column.")
+    anchors = first_spellings(row.anchor for row in rows if row.anchor and row.split != "test")
+    return Listing(sites, [anchors[key] for key in sorted(anchors)], siteless)
 
 
 @dataclass(frozen=True)
 class SiteConfig:
-    manifest: Path
+    manifest: Path | None  # an anchor needs none
     cache: Cache
     site: str  # chooses among a manifest's sites, or names a manifest that has none
-    partition: tuple[int, int] | None  # in simulation: this site's position, and how many there are
+    anchor: str  # its name, if this node is an anchor
+    partition: tuple[int, int] | None  # in simulation: this node's position, and how many there are
     min_windows: int
+    min_group: int
     state: Path  # unlike the cache, this cannot be rebuilt
     pooled: bool  # a baseline in simulation: this one node holds every site's rows
 
     @classmethod
     def of(cls, node_config: UserConfig, pooled: bool) -> "SiteConfig":
-        simulation = own_setting(node_config, "simulation-manifest")
-        partition = None
-        if "manifest" not in node_config and simulation and "partition-id" in node_config:
+        manifest, anchor = node_config.get("manifest"), str(node_config.get("anchor", ""))
+        simulation, partition = own_setting(node_config, "simulation-manifest"), None
+        if not (manifest or anchor) and simulation and "partition-id" in node_config:
+            manifest = simulation
             partition = int(node_config["partition-id"]), int(node_config["num-partitions"])
-        elif "manifest" not in node_config:
+            listing = listing_of(Path(manifest).absolute())
+            sites = 1 if pooled else len(listing.sites)
+            if partition[1] < sites:
+                raise InputError(
+                    f"{manifest}: has {sites} sites, but the simulation has {partition[1]} "
+                    f"nodes. Set num-supernodes={sites}, plus one for each anchor."
+                )
+            if partition[0] >= sites:  # the nodes beyond the sites are anchors
+                anchor = listing.anchor_names(partition[0] - sites + 1)[-1]
+        elif not (manifest or anchor):
             raise InputError(
                 "This node has no manifest. Start a SuperNode with --node-config "
-                "'manifest=\"/path/manifest.csv\"', or a simulation's SuperLink with the "
-                "environment variable FEDFAULT_SIMULATION_MANIFEST."
+                "'manifest=\"/path/manifest.csv\"' or 'anchor=\"NAME\"', or a simulation's "
+                "SuperLink with the environment variable FEDFAULT_SIMULATION_MANIFEST."
             )
         return cls(
-            manifest=Path(str(node_config.get("manifest", simulation))).absolute(),
+            manifest=Path(str(manifest)).absolute() if manifest else None,
             cache=Cache(Path(str(node_config.get("cache", cache_home())))),
             site=str(node_config.get("site", "")),
+            anchor=anchor,
             partition=partition,
             min_windows=int(node_config.get("min-windows", MIN_WINDOWS)),
+            min_group=int(node_config.get("min-group", MIN_GROUP)),
             state=Path(own_setting(node_config, "state") or user_state_path("fedfault")),
             pooled=pooled and partition is not None,
         )
@@ -79,19 +115,26 @@ class SiteConfig:
     def simulated(self) -> bool:
         return self.partition is not None
 
+    def places(self, name: str, run_id: str) -> tuple[str, Path, Path]:
+        """The node's name, the folder of its state in a run, and the file of its keys."""
+        # Hashed, because the run's id comes from the cloud and names are users' text.
+        identity = ("anchor", name) if self.anchor else (name,)
+        keys = self.state / "keys" / f"v{KEY_FORMAT}-{key_of(*identity)}.json"
+        return name, self.state / key_of(run_id, *identity), keys
+
     def rows(self) -> tuple[str, list[Row]]:
-        """The site's name and its training rows."""
-        sites = training_sites(self.manifest, self.simulated)
+        """The node's name and its training rows."""
+        if self.manifest is None:
+            return self.anchor, []
+        listing = listing_of(self.manifest, self.simulated)
+        sites = listing.sites
+        if self.anchor:
+            own = ("", spelling_key(self.anchor))
+            return self.anchor, [r for r in listing.siteless if spelling_key(r.anchor) in own]
         if self.pooled:
-            sites = {"pooled": [row for rows in sites.values() for row in rows]}
+            return "pooled", [row for rows in sites.values() for row in rows]
         if self.partition:
-            position, count = self.partition
-            if count != len(sites):
-                raise InputError(
-                    f"{self.manifest}: has {len(sites)} sites, but the simulation has {count} "
-                    f"nodes. Set num-supernodes={len(sites)}."
-                )
-            return list(sites.items())[position]
+            return list(sites.items())[self.partition[0]]
         if list(sites) == [""] and self.site:
             return self.site, sites[""]
         if not self.site and (len(sites) > 1 or "" in sites):

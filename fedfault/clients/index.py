@@ -13,7 +13,7 @@ from fedfault.clients.config import SiteConfig
 from fedfault.codec import Array, Payload
 from fedfault.errors import InputError
 from fedfault.signals.cache import CachedRow, key_of
-from fedfault.signals.features import feature_shape
+from fedfault.signals.features import columns_of, feature_shape
 from fedfault.signals.manifest import spelling_key
 from fedfault.signals.splits import Part, Role, SplitKind, separate_windows, split
 from fedfault.signals.spread import condition_of
@@ -32,14 +32,19 @@ class Index(Payload):
     fingerprint: str
 
     def open(self, config: SiteConfig, briefing: Briefing) -> Site:
-        shape = feature_shape(briefing.plan)
+        plan = briefing.plan
         return Site(
-            name=self.site,
-            windows=WindowTable(config.cache, self.runs, shape, briefing.classes, briefing.scaler),
+            *config.places(self.site, briefing.run_id),
+            windows=WindowTable(
+                config.cache,
+                self.runs,
+                feature_shape(plan),
+                briefing.classes,
+                briefing.scaler,
+                columns_of(plan, briefing.recipe.features),
+            ),
             simulated=config.simulated,
-            min_windows=0 if config.simulated else config.min_windows / (1 - briefing.plan.overlap),
-            # Hashed, because the run's id comes from the cloud and names are users' text.
-            folder=config.state / key_of(briefing.run_id, self.site),
+            min_windows=0 if config.simulated else config.min_windows / (1 - plan.overlap),
         )
 
 
@@ -56,7 +61,10 @@ def open_site(config: SiteConfig, briefing: Briefing) -> Site:
 
 
 def fitted_roles(briefing: Briefing) -> Collection[Role]:
-    return ALL if strategy_class(briefing.recipe).fits_held_out else TRAIN
+    """Those that every member learns from."""
+    recipe = briefing.recipe
+    fits_all = strategy_class(recipe).at_sites(recipe).fits_held_out and not recipe.members
+    return ALL if fits_all else TRAIN
 
 
 def build_index(config: SiteConfig, briefing: Briefing) -> Index:

@@ -1,4 +1,4 @@
-"""A site's answer to the first exchange."""
+"""A node's answer to the first exchange."""
 
 import logging
 from collections import Counter
@@ -9,14 +9,18 @@ from fedfault.clients.config import SiteConfig
 from fedfault.signals.cache import Cache
 from fedfault.signals.channels import comparable
 from fedfault.signals.clips import Span
-from fedfault.signals.manifest import Row
+from fedfault.signals.manifest import Row, first_spellings
 from fedfault.signals.recording import Channel
-from fedfault.strategies.payloads import Layout, Offer
+from fedfault.strategies.payloads import AnchorOffer, Invitation, Layout, Offer
 
 
-def make_offer(config: SiteConfig, patterns: Sequence[str]) -> Offer:
-    simulated_sites = config.partition[1] if config.partition else None
-    return offer_of(*config.rows(), config.cache, patterns, simulated_sites)
+def make_offer(config: SiteConfig, invitation: Invitation) -> Offer | AnchorOffer:
+    nodes = config.partition[1] if config.partition else None
+    if not config.anchor:
+        return offer_of(*config.rows(), config.cache, invitation.channels, nodes)
+    rows = config.rows()[1] if invitation.anchor_labels else []
+    labels = sorted({row.label for row in rows})
+    return AnchorOffer(anchor=config.anchor, simulated_nodes=nodes, labels=labels)
 
 
 def offer_of(
@@ -24,7 +28,7 @@ def offer_of(
     rows: Sequence[Row],
     cache: Cache,
     patterns: Sequence[str],
-    simulated_sites: int | None,
+    simulated_nodes: int | None,
 ) -> Offer:
     headers = [probe.header for probe in cache.probes(rows, patterns)]
     spans = [Span.of(row, header) for row, header in zip(rows, headers, strict=True)]
@@ -39,7 +43,8 @@ def offer_of(
     layouts = Counter(_layout(header.channels, patterns) for header in headers)
     return Offer(
         site=name,
-        simulated_sites=simulated_sites,
+        simulated_nodes=simulated_nodes,
+        anchors=list(first_spellings(row.anchor for row in rows if row.anchor).values()),
         labels=Counter(row.label for row in rows),
         layouts=[Layout(channels=list(each), rows=count) for each, count in layouts.items()],
         lowest_rate=min(rates),

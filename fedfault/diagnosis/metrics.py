@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fedfault.codec import Payload
+from fedfault.codec import Payload, Sums
 from fedfault.diagnosis.scores import Scores
 from fedfault.signals.splits import SplitKind
 
@@ -34,7 +34,13 @@ class Absence(Payload):
     reason: str
 
 
-class Traffic(Payload):
+class Event(Payload):
+    round: int  # before or in which it happened
+    kind: str
+    text: str
+
+
+class Traffic(Sums):
     sent: int = 0
     received: int = 0
 
@@ -67,6 +73,32 @@ class Validation(Scores):
     reliability: list[tuple[int, int]]  # wrong and right windows per tenth of confidence
 
 
+def anchor_title(name: str) -> str:
+    """How an anchor is listed beside sites and members, one of which may share its name."""
+    return f"{name} (anchor)"
+
+
+class AnchorMetrics(Payload):
+    name: str
+    status: Literal["active", "idle", "lost"]
+    edges: dict[str, float | None]  # its last edges, and its model's macro-F1 at each
+    classes: list[str] = []  # whose specialists it hosts
+    macro_f1: float | None = None  # of its model or its classes, at all edges
+    traffic: Traffic = Traffic()
+
+
+class Stacking(Payload):
+    stacker: str | None
+    source: Literal["sites", "anchor"]
+    basis: Basis
+    members: dict[str, float | None]  # macro-F1
+    best_member: str
+    stack: float | None  # macro-F1; None if none was fitted
+    helps: bool
+    kept: bool
+    reason: str
+
+
 class Metrics(Payload):
     strategy: str
     model: str
@@ -79,3 +111,6 @@ class Metrics(Payload):
     exchanges: int
     left_out: list[Absence]
     heterogeneity: Heterogeneity | None
+    anchors: list[AnchorMetrics] = []
+    stacking: Stacking | None = None
+    events: list[Event] = []

@@ -11,8 +11,8 @@ from pydantic import Field
 from fedfault.codec import Payload
 from fedfault.diagnosis.tally import probabilities
 from fedfault.models.discriminant import Discriminant
-from fedfault.models.neural import Network, SiteNetworks
-from fedfault.models.trees import Trees
+from fedfault.models.neural import SiteNetworks
+from fedfault.models.stack import Single, Stack
 from fedfault.signals.cache import feature_blocks
 from fedfault.signals.clips import Clip, by_file
 from fedfault.signals.levels import LevelRange, clipped_channel
@@ -22,7 +22,7 @@ from fedfault.signals.readers import open_recording
 from fedfault.signals.recording import Recording
 from fedfault.signals.scaling import Scaler
 
-Classifier = Discriminant | Network | SiteNetworks | Trees
+Classifier = Single | Stack
 _SCORING = Lock()  # files are read in parallel, but a network sets torch's global state
 
 

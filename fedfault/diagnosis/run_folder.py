@@ -12,7 +12,7 @@ from fedfault.diagnosis.model import Model
 from fedfault.errors import InputError
 from fedfault.storage import require_empty, write_atomically
 
-RUN_FORMAT = 1  # covers every file in the folder
+RUN_FORMAT = 2  # covers every file in the folder. 1 only lacks keys, and is read as it is
 
 T = TypeVar("T")
 
@@ -26,6 +26,7 @@ class RunRecord(Payload):
     seed: int
     recipe: dict[str, Any]  # as asked for; recipe.toml adds what the sites agreed
     versions: dict[str, str]
+    extends: str = ""  # the run whose specialists it keeps
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ class RunFolder:
         """Where simulated sites keep their state, so that the folder holds all that resumes it."""
         return self.path / "sites"
 
+    def of_member(self, number: int) -> "RunFolder":
+        """Where a member's checkpoints are; the first is number 1."""
+        return RunFolder(self.path / "members" / str(number)) if number > 1 else self
+
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
         return sorted(self.path.glob("checkpoints/round-*.safetensors"))
@@ -92,9 +97,9 @@ class RunFolder:
 
     def _parse_record(self, data: bytes) -> RunRecord:
         stated = json.loads(data)
-        if isinstance(stated, dict) and stated.get("format", RUN_FORMAT) != RUN_FORMAT:
+        if isinstance(stated, dict) and stated.get("format", 1) not in (1, RUN_FORMAT):
             raise InputError(
-                f"{self.path}: has format {stated['format']}, and this fedfault reads format "
+                f"{self.path}: has format {stated['format']}, and this fedfault reads up to "
                 f"{RUN_FORMAT}. Upgrade fedfault."
             )
         return RunRecord.model_validate(stated)

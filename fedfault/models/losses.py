@@ -2,14 +2,29 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, kl_div, one_hot
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, kl_div, one_hot
 
 from fedfault.models.flat_network import FlatNetwork
 from fedfault.models.training import Loss
 
 
 def classification(network: FlatNetwork, class_weights: Tensor | None = None) -> Loss:
+    if network.architecture.specialists:
+        return _one_against_the_rest(network, class_weights)
     return lambda features, labels: _weighted(network.module(features), labels, class_weights)
+
+
+def _one_against_the_rest(network: FlatNetwork, class_weights: Tensor | None) -> Loss:
+    """The sum of the specialists' losses, so that each has the gradient it would have alone."""
+    own = torch.tensor(network.architecture.specialists, device=network.device)
+
+    def loss(features: Tensor, labels: Tensor) -> Tensor:
+        weights = None if class_weights is None else class_weights[labels, None]
+        scores, truth = network.module(features), (labels[:, None] == own).float()
+        total = binary_cross_entropy_with_logits(scores, truth, weights, reduction="sum")
+        return total / len(labels)
+
+    return loss
 
 
 def distilled(

@@ -23,6 +23,7 @@ class Architecture(Payload):
     length: int  # values per channel
     classes: int
     waveform: bool  # whether a position along the input is a moment in time, and so means nothing
+    specialists: list[int] = []  # if any, it is one network for each of these classes
 
     @property
     def has_axis(self) -> bool:

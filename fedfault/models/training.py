@@ -33,6 +33,8 @@ def epochs(
 ) -> Iterator[Trained]:
     """Train the network in place, an epoch for each item that is taken."""
     step, steps = _optimizer(network, schedule), 0
+    # Each specialist is clipped on its own, so that it learns as it would alone.
+    rows = network.gradient.view(len(network.architecture.specialists) or 1, -1)
     for chunks in table.epochs(TRAIN, random):
         total, seen = torch.zeros((), device=network.device), 0
         network.module.train()
@@ -46,7 +48,7 @@ def epochs(
                     gradient = network.gradient.zero_()
                     loss = loss_of(batch, target)
                     loss.backward()
-                    gradient /= (gradient.norm() / schedule.max_gradient_norm).clamp(min=1)
+                    rows /= (rows.norm(dim=1, keepdim=True) / schedule.max_gradient_norm).clamp(1)
                     if (correction := correction_of(network.parameters)) is not None:
                         gradient += correction
                     step()

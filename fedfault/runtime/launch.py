@@ -7,13 +7,15 @@ from tempfile import TemporaryDirectory
 
 from flwr.app import UserConfig
 
-from fedfault.clients.config import training_sites
+from fedfault.clients.config import Listing, listing_of
 from fedfault.errors import InputError, RunError, suggest
 from fedfault.runtime.ray_engine import run_on_ray
 from fedfault.runtime.simulation import Simulation, run_in_process
 from fedfault.servers.agreement import require_classes
 from fedfault.servers.job import Job
+from fedfault.servers.offers import anchors_wanted
 from fedfault.signals.manifest import spelling_key
+from fedfault.strategies.recipe import Recipe
 
 _ENGINES = {"local": run_in_process, "ray": run_on_ray}
 
@@ -26,13 +28,14 @@ def launch(
     seed: int | None,
     resume: bool,
     engine: str = "local",
+    extend: Path | None = None,
 ) -> Job:
     if engine not in _ENGINES:
         raise InputError(f"There is no engine '{engine}'. {suggest(engine, _ENGINES)}")
     if seed is not None and not 0 <= seed < 2**63:
         raise InputError(f"The seed {seed} is out of range. Choose one from 0 to 2**63 - 1.")
-    sites = training_sites(manifest.absolute())
-    labels = {spelling_key(row.label) for rows in sites.values() for row in rows}
+    listing = listing_of(manifest.absolute())
+    labels = {spelling_key(row.label) for rows in listing.sites.values() for row in rows}
     require_classes(sorted(labels), manifest)
     run_config: UserConfig = {
         "out": str(out.absolute()),
@@ -41,9 +44,11 @@ def launch(
         "seed": -1 if seed is None else seed,
         "resume": resume,
         "sites": 0,
+        "extend": str(extend.absolute()) if extend else "",
     }
     job = Job.of(run_config)
-    nodes = 1 if job.recipe.strategy == "pooled" else len(sites)
+    nodes = 1 if job.recipe.strategy == "pooled" else len(listing.sites)
+    nodes += _anchors(job.recipe, listing)
     with TemporaryDirectory(prefix="fedfault-") as scratch:
         simulation = Simulation(manifest.absolute(), nodes, run_config, Path(scratch))
         try:
@@ -53,3 +58,11 @@ def launch(
                 raise InputError(simulation.error_file.read_text(encoding="utf-8")) from None
             raise
     return job
+
+
+def _anchors(recipe: Recipe, listing: Listing) -> int:
+    """A node for each that the manifest names, and more if the recipe wants more."""
+    named = [any(row.anchor for row in rows) for rows in listing.sites.values()]
+    if (wanted := anchors_wanted(recipe, all(named))) or recipe.stack_from == "anchor":
+        return max(wanted, len(listing.anchors))
+    return 0

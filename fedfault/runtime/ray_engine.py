@@ -31,7 +31,7 @@ def run_on_ray(simulation: Simulation) -> None:
     (app / "pyproject.toml").write_text(
         tomli_w.dumps({"project": project, "tool": {"flwr": {"app": settings}}}), encoding="utf-8"
     )
-    nodes = f"num-supernodes={simulation.sites} client-resources-num-cpus=1"
+    nodes = f"num-supernodes={simulation.nodes} client-resources-num-cpus=1"
     with (
         progress.bar("Training on Ray", job.recipe.rounds) as set_done,
         host.superlink("--simulation"),

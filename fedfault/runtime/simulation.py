@@ -15,7 +15,7 @@ from fedfault.servers.app import app as server_app
 @dataclass(frozen=True)
 class Simulation:
     manifest: Path
-    sites: int
+    nodes: int  # the sites, then the anchors
     run_config: UserConfig
     scratch: Path
 
@@ -34,8 +34,8 @@ class Simulation:
 
 def run_in_process(simulation: Simulation) -> None:
     nodes: list[UserConfig] = [
-        {**simulation.node_settings(), "partition-id": number, "num-partitions": simulation.sites}
-        for number in range(simulation.sites)
+        {**simulation.node_settings(), "partition-id": number, "num-partitions": simulation.nodes}
+        for number in range(simulation.nodes)
     ]
     grid = InProcessGrid(client_app, nodes)
     flower_log = logging.getLogger("flwr")

@@ -39,6 +39,7 @@ def agree_on_plan(offers: Sequence[Offer], recipe: Recipe) -> Plan:
     if recipe.supply_hz and recipe.supply_hz >= rate / 2:
         raise InputError(f"supply_hz must be below half the sample rate of {rate:g} Hz.")
     settings = {name: getattr(recipe, name) for name in SignalSettings.model_fields}
+    settings["features"] = recipe.all_features()
     return Plan(**settings, sample_rate=rate, window=window, layout=_usual_layout(offers))
 
 

@@ -1,53 +1,58 @@
-"""The last exchange: the sites validate the model, and the cloud calibrates and judges it."""
+"""The last exchanges: the sites validate the model, and the cloud calibrates and judges it."""
 
-from flwr.app import ConfigRecord, RecordDict
+from collections.abc import Sequence
+
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from fedfault import progress
 from fedfault.diagnosis.metrics import Metrics
-from fedfault.diagnosis.model import Model
+from fedfault.diagnosis.model import Classifier, Model
 from fedfault.diagnosis.scores import macro_f1
 from fedfault.diagnosis.tally import TEMPERATURES, Tally
 from fedfault.servers.assessment import Assessment
+from fedfault.servers.choice import Choice
 from fedfault.servers.federation import Federation
+from fedfault.servers.offers import Offers
 from fedfault.servers.rounds import Checkpoint, with_score
+from fedfault.servers.stacking import stack
 from fedfault.strategies.base import FaultStrategy
-from fedfault.strategies.payloads import Census, SiteValidation, flaw_of, to_record, unpacked
+from fedfault.strategies.payloads import SiteValidation, flaw_of, to_record, unpacked
 
 
 def conclude(
-    strategy: FaultStrategy,
-    federation: Federation,
-    checkpoint: Checkpoint,
-    censuses: dict[int, Census],
+    trained: Sequence[tuple[FaultStrategy, Checkpoint]], federation: Federation, offers: Offers
 ) -> tuple[Model, Metrics]:
-    briefing, recipe, arrays = strategy.briefing, strategy.recipe, to_record(checkpoint.arrays)
-    silence = SiteValidation(federated=Tally.empty(strategy.classes), alone=None)
-    shapes = {name: values.shape for name, values in silence.federated}
-
-    def flaw(content: RecordDict) -> str | None:
-        return flaw_of(dict(unpacked(content, SiteValidation).federated), shapes)
-
+    """`trained` has the recipe's own strategy first, then each further member's."""
+    strategies, opening = [strategy for strategy, _ in trained], trained[0][1].opening
+    briefing, recipe = opening.briefing, opening.briefing.recipe
+    federation.quorum = max(strategy.quorum for strategy in strategies)
+    choice: Choice | None = None
     with progress.stage("Validating"):
-        arrays = strategy.before_validation(arrays, federation)
-        messages = strategy.configure_evaluate(strategy.rounds, arrays, ConfigRecord(), federation)
-        replies = federation.exchange(messages, flaw)
-    answers = {
-        each.metadata.src_node_id: unpacked(each.content, SiteValidation) for each in replies
-    }
-    results = [answers.get(node, silence) for node in federation.members]
-    members = [censuses[node] for node in federation.members]
+        arrays = [s.before_validation(to_record(last.arrays), federation) for s, last in trained]
+        if recipe.meta_learner or recipe.members or strategies[0].uses_anchors:
+            entries = [s.candidates(own) for s, own in zip(strategies, arrays, strict=True)]
+            choice = stack(entries, opening, federation, offers)
+        lead = choice.lead if choice else 0
+        results = _validate(strategies[lead], arrays[lead], federation, opening.sites)
+    strategy, held_out = strategies[lead], Tally.total([result.federated for result in results])
+    classifier: Classifier = strategy.classifier(strategy.after_validation(arrays[lead], results))
+    if choice:
+        classifier = choice.classifier(classifier)
+        results = [choice.validation(*each) for each in zip(opening.sites, results, strict=True)]
+
+    members = [opening.censuses[name] for name in opening.sites]
     assessment = Assessment(briefing, members, results, baseline=strategy.simulation_only)
-    positions = {node: position for position, node in enumerate(federation.members)}
-    held_out = Tally.total([result.federated for result in results])
+    positions, traffic = {name: n for n, name in enumerate(opening.sites)}, federation.traffic()
+    topology = strategies[0].topology(arrays[0])
     assert briefing.scaler
     model = Model(
         classes=briefing.classes,
         plan=briefing.plan,
         scaler=briefing.scaler,
-        classifier=strategy.classifier(strategy.after_validation(arrays, results)),
+        classifier=classifier,
         temperature=TEMPERATURES[assessment.tally.best],
         review_below=recipe.review_below,
-        levels=checkpoint.opening.levels,
+        levels=opening.levels,
         distance_limit=assessment.tally.distance_limit(),
     )
     return model, Metrics(
@@ -58,11 +63,32 @@ def conclude(
         not_validated=assessment.not_validated(),
         validation=assessment.validation(),
         sites=[
-            assessment.site(name, positions.get(node), censuses[node], federation.traffic(node))
-            for node, name in federation.names.items()
+            assessment.site(name, positions.get(name), census, traffic[name])
+            for name, census in opening.censuses.items()
         ],
-        rounds=with_score(checkpoint.history, macro_f1(held_out.confusion)),
+        rounds=with_score(trained[lead][1].history, macro_f1(held_out.confusion)),
         exchanges=federation.exchanges,
         left_out=federation.left_out,
-        heterogeneity=checkpoint.opening.heterogeneity,
+        heterogeneity=opening.heterogeneity,
+        anchors=[choice.scored(anchor, traffic) for anchor in topology] if choice else [],
+        stacking=choice.findings() if choice else None,
+        events=federation.events,
     )
+
+
+def _validate(
+    strategy: FaultStrategy, arrays: ArrayRecord, federation: Federation, sites: Sequence[str]
+) -> list[SiteValidation]:
+    """A result for each of these sites, an empty one where it gave none."""
+    silence = SiteValidation(federated=Tally.empty(strategy.classes), alone=None)
+    shapes = {name: values.shape for name, values in silence.federated}
+
+    def flaw(content: RecordDict) -> str | None:
+        return flaw_of(dict(unpacked(content, SiteValidation).federated), shapes)
+
+    messages = strategy.configure_evaluate(strategy.rounds, arrays, ConfigRecord(), federation)
+    answers = {
+        federation.names[reply.metadata.src_node_id]: unpacked(reply.content, SiteValidation)
+        for reply in federation.exchange(messages, flaw)
+    }
+    return [answers.get(site, silence) for site in sites]

@@ -1,4 +1,4 @@
-"""The run's sites as a Grid: fixed members in a fixed order, quick polling, counted bytes."""
+"""The run's nodes as a Grid: sites in a fixed order, quick polling, counted bytes."""
 
 import logging
 import time
@@ -10,7 +10,7 @@ from flwr.app import Error, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedfault.codec import Payload
-from fedfault.diagnosis.metrics import Absence, Traffic
+from fedfault.diagnosis.metrics import Absence, Event, Traffic
 from fedfault.errors import InputError, RunError
 from fedfault.strategies.payloads import SiteError, carrying, unpacked
 
@@ -44,9 +44,13 @@ class Federation(BareGrid):
     def __init__(self, grid: Grid, timeout: float) -> None:
         self.grid = grid
         self.timeout = timeout
-        self.names: dict[int, str] = {}
+        self.names: dict[int, str] = {}  # of every node that was ever met; an anchor's is prefixed
         # Node ids are random. In the order of their names, sums come out the same every time.
         self.members: list[int] = []
+        self.anchors: dict[int, str] = {}
+        self.wishes: dict[str, str] = {}  # the anchor that a site's manifest names
+        self.events: list[Event] = []
+        self.earlier_traffic: dict[str, Traffic] = {}  # of a run that resumes, by name
         self.exchanges = 0
         self.quorum = 1.0  # the share of the asked sites that must answer soundly
         self.left_out: list[Absence] = []
@@ -78,6 +82,7 @@ class Federation(BareGrid):
         messages: Iterable[Message],
         flaw: Callable[[RecordDict], str | None] = lambda content: None,
         server_round: int | None = None,
+        quorum: float | None = None,
     ) -> list[Message]:
         """The sound replies, in the order of the messages. The other sites are named."""
         messages = list(messages)
@@ -87,7 +92,7 @@ class Federation(BareGrid):
                 failures[self.name_of(message.metadata.dst_node_id)] = error
             elif reply:
                 sound.append(reply)
-        if failures and len(sound) < self.quorum * len(messages):
+        if failures and len(sound) < (self.quorum if quorum is None else quorum) * len(messages):
             causes = "; ".join(f"{site}: {error.reason}" for site, error in [*failures.items()][:5])
             if any(error.code == SiteError.BAD_INPUT for error in failures.values()):
                 raise InputError(f"The run stopped at {causes}.")
@@ -96,10 +101,24 @@ class Federation(BareGrid):
                 f"({causes}). Mend those sites and resume; on NaN, lower the learning_rate."
             )
         for site, error in failures.items():
-            self.left_out.append(Absence(site=site, round=server_round, reason=error.reason or ""))
-            when = f"round {server_round}" if server_round else "the last step"
-            logging.getLogger(__name__).warning("Left %s out of %s: %s.", site, when, error.reason)
+            self.leave_out(site, server_round, error.reason or "")
         return sound
+
+    def leave_out(self, name: str, server_round: int | None, reason: str) -> None:
+        self.left_out.append(Absence(site=name, round=server_round, reason=reason))
+        when = f"round {server_round}" if server_round else "the last step"
+        logging.getLogger(__name__).warning("Left %s out of %s: %s.", name, when, reason)
+
+    def lose(self, node: int, server_round: int) -> None:
+        """Do without this anchor until it connects anew."""
+        self.note(server_round, "lost", f"The anchor {self.anchors.pop(node)} was lost.")
+
+    def note(self, server_round: int, kind: str, text: str) -> None:
+        self.events.append(Event(round=server_round, kind=kind, text=text))
+        logging.getLogger(__name__).info("Round %d: %s", server_round, text)
+
+    def sites(self) -> dict[int, str]:
+        return {node: self.names[node] for node in self.members}
 
     def _replies(self, messages: list[Message]) -> list[Message | None]:
         """A reply per message, or None where none came in time."""
@@ -127,12 +146,13 @@ class Federation(BareGrid):
     def name_of(self, node: int) -> str:
         return self.names.get(node, f"node {node}")
 
-    def traffic(self, node: int) -> Traffic:
-        return Traffic(sent=self._sent[node], received=self._received[node])
-
-    def add_traffic(self, node: int, earlier: Traffic) -> None:
-        self._sent[node] += earlier.sent
-        self._received[node] += earlier.received
+    def traffic(self) -> dict[str, Traffic]:
+        """By name, as a node that restarts may come back under another id."""
+        totals = dict(self.earlier_traffic)
+        for node, name in self.names.items():
+            now = Traffic(sent=self._sent[node], received=self._received[node])
+            totals[name] = totals.get(name, Traffic()) + now
+        return totals
 
 
 def _error_in(reply: Message | None, flaw: Callable[[RecordDict], str | None]) -> Error | None:

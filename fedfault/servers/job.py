@@ -6,12 +6,15 @@ from pathlib import Path
 
 from flwr.app import UserConfig
 
-from fedfault.diagnosis.run_folder import RunFolder
+from fedfault.diagnosis.run_folder import RunFolder, RunRecord
 from fedfault.errors import InputError
+from fedfault.signals.plan import SignalSettings
 from fedfault.strategies import strategy_class
 from fedfault.strategies.recipe import Recipe, read_recipe, resolve
 
-_MAY_CHANGE_ON_RESUME = {"rounds", "device", "timeout", "quorum", "title"}
+_MAY_CHANGE_ON_RESUME = {"rounds", "device", "timeout", "quorum", "title", "anchors"}
+_MAY_CHANGE_ON_RESUME |= {"stacker", "keep_stack", "stack_from"}
+_FIXED_IN_EXTENSION = {*SignalSettings.model_fields, "sample_rate", "window", "holdout", "strategy"}
 
 
 @dataclass(frozen=True)
@@ -21,9 +24,16 @@ class Job:
     seed: int
     resume: bool
     sites: int  # how many to wait for; 0 if not said
+    extends: str = ""  # a finished run of specialists, to which this one adds classes
 
     def __post_init__(self) -> None:
-        strategy_class(self.recipe).check(self.recipe)
+        recipes = self.recipe.with_members()
+        for recipe in recipes:
+            strategy_class(recipe).check(recipe)
+        if len({recipe.strategy == "pooled" for recipe in recipes}) > 1:
+            raise InputError("pooled has one node for all sites, so all members must be pooled.")
+        if self.recipe.alignment != "none" and "raw" in self.recipe.all_features():
+            raise InputError("alignment does nothing for raw windows. Leave one of the two out.")
 
     @classmethod
     def of(cls, config: UserConfig) -> "Job":
@@ -35,19 +45,47 @@ class Job:
         assignments, sites = shlex.split(str(config["set"])), int(config["sites"])
         if not (config["resume"] and folder.is_run()):
             folder.require_unused()
+            if extends := str(config.get("extend", "")):
+                earlier = RunFolder(Path(extends))
+                recipe = _extension(earlier, name, assignments)
+                # Another seed would hold out windows that the earlier specialists have seen.
+                if seed not in (-1, earlier.record().seed):
+                    raise InputError(f"{extends}: an extension keeps its seed. Leave --seed out.")
+                return cls(folder, recipe, earlier.record().seed, False, sites, extends)
             recipe = resolve(read_recipe(name or "default"), assignments, name or "default")
             return cls(folder, recipe, max(seed, 0), resume=False, sites=sites)
 
         record = folder.record()
-        before = resolve(record.recipe, [], str(out))
-        recipe = resolve(
-            read_recipe(name) if name else record.recipe, assignments, name or str(out)
-        )
-        changed = [key for key, value in recipe if value != getattr(before, key)]
+        recipe, changed = _changed(record, name, assignments, str(out))
         changed += ["seed"] if seed not in (-1, record.seed) else []
         if fixed := [key for key in changed if key not in _MAY_CHANGE_ON_RESUME]:
             raise InputError(
                 f"{out}: was started with another {', '.join(fixed)}. Resume it without "
                 "--strategy, --set and --seed, or start a new run in another folder."
             )
-        return cls(folder, recipe, record.seed, resume=True, sites=sites)
+        return cls(folder, recipe, record.seed, True, sites, record.extends)
+
+
+def _changed(
+    record: RunRecord, name: str, assignments: list[str], source: str
+) -> tuple[Recipe, list[str]]:
+    """What is asked for on top of a run's recipe, and the keys in which that differs."""
+    before = resolve(record.recipe, [], source)
+    recipe = resolve(read_recipe(name) if name else record.recipe, assignments, name or source)
+    return recipe, [key for key, value in recipe if value != getattr(before, key)]
+
+
+def _extension(earlier: RunFolder, name: str, assignments: list[str]) -> Recipe:
+    earlier.require_complete()
+    recipe, changed = _changed(earlier.record(), name, assignments, str(earlier.path))
+    if earlier.record().recipe["strategy"] != "specialists" or recipe.members:
+        raise InputError(
+            f"{earlier.path}: only a run of specialists, without further members, can be extended. "
+            "Train anew with all classes."
+        )
+    if fixed := [key for key in changed if key in _FIXED_IN_EXTENSION]:
+        raise InputError(
+            f"{earlier.path}: its specialists were trained with another {', '.join(fixed)}. "
+            "Extend it without that setting."
+        )
+    return recipe

@@ -10,11 +10,12 @@ from flwr.app import ConfigRecord, Message
 
 from fedfault import progress
 from fedfault.codec import Array, Payload
-from fedfault.diagnosis.metrics import Absence, RoundMetrics, Traffic
+from fedfault.diagnosis.metrics import Absence, Event, RoundMetrics, Traffic
 from fedfault.diagnosis.run_folder import RunFolder
 from fedfault.diagnosis.scores import macro_f1
 from fedfault.errors import RunError
 from fedfault.servers.federation import Federation
+from fedfault.servers.membership import Membership
 from fedfault.servers.opening import Opening
 from fedfault.strategies.base import FaultStrategy
 from fedfault.strategies.borrowed import memory_of, wrapped
@@ -31,18 +32,28 @@ class Checkpoint(Payload):
     traffic: dict[str, Traffic] = {}
     exchanges: int = 0
     left_out: list[Absence] = []
+    events: list[Event] = []
     whole: bool = True  # False if a borrowed strategy remembers things that are not in here
 
 
 def run_rounds(
-    strategy: FaultStrategy, federation: Federation, checkpoint: Checkpoint, folder: RunFolder
+    strategy: FaultStrategy,
+    federation: Federation,
+    checkpoint: Checkpoint,
+    folder: RunFolder,
+    membership: Membership | None,
 ) -> Checkpoint:
+    """With a `membership`, nodes may join and leave between the rounds."""
     strategy.state = dict(checkpoint.state)
     driver = wrapped(strategy)
     arrays, history = to_record(checkpoint.arrays), checkpoint.history
     for number in progress.track(range(len(history) + 1, strategy.rounds + 1), "Training"):
+        opening = checkpoint.opening
+        if membership:
+            opening = membership.refresh(opening, number)
+            strategy.briefing, strategy.sites = opening.briefing, federation.sites()
         messages = driver.configure_train(number, arrays, ConfigRecord(), federation)
-        replies = federation.exchange(messages, strategy.flaw, number)
+        replies = strategy.converse(number, messages)
         # The sites scored the previous round's model before they trained on.
         history = with_score(history, _checked_score(replies))
         memory = memory_of(strategy, driver)
@@ -57,13 +68,14 @@ def run_rounds(
             )
         )
         checkpoint = Checkpoint(
-            opening=checkpoint.opening,
+            opening=opening,
             arrays=values,
             state=strategy.state,
             history=history,
-            traffic={name: federation.traffic(node) for node, name in federation.names.items()},
+            traffic=federation.traffic(),
             exchanges=federation.exchanges,
             left_out=federation.left_out,
+            events=federation.events,
             whole=checkpoint.whole and memory == memory_of(strategy, driver),
         )
         folder.write_checkpoint(number, checkpoint)

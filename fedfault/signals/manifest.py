@@ -177,11 +177,12 @@ def _row(
         if name in COLUMNS and (text := plain_cell(cell.strip()))
     }
     for name in ("path", *required):
-        if name not in values:
+        # A row with an anchor and no site is that anchor's own recording.
+        if name not in values and not (name == "site" and "anchor" in values):
             raise InputError(f"{place}: the {name} is empty. Fill it in, or delete the row.")
     for name in values.keys() & _NUMERIC:
         values[name] = _number(name, values[name], place, separator)
-    for name in values.keys() & {"label", "site", "group"}:
+    for name in values.keys() & {"label", "site", "group", "anchor"}:
         values[name] = " ".join(values[name].split())
     if "channels" in values:
         values["channels"] = tuple(re.split(r"\s*[;,]\s*", values["channels"].strip(";, ")))

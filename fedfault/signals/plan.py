@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from fedfault.codec import Array, Payload
 from fedfault.signals.manifest import spelling_key
@@ -47,13 +47,6 @@ class SignalSettings(Payload):
     bearing: Bearing | None = None
     alignment: Literal["none", "site", "condition"] = "none"
 
-    @field_validator("features")
-    @classmethod
-    def _raw_stands_alone(cls, names: list[FeatureName]) -> list[FeatureName]:
-        if "raw" in names and len(names) > 1:
-            raise ValueError("raw cannot be combined with other features")
-        return names
-
 
 class Plan(SignalSettings):
     """The settings with all that was left open filled in. A model keeps its plan."""
@@ -65,6 +58,15 @@ class Plan(SignalSettings):
     @property
     def is_waveform(self) -> bool:
         return self.features == ["raw"]
+
+    @property
+    def raw_samples(self) -> int:
+        """How many of a channel's values are the waveform. Beside other features, it comes last."""
+        return self.window if "raw" in self.features else 0
+
+    def reading(self, features: list[FeatureName]) -> "Plan":
+        """The plan as a model sees it that reads only these features."""
+        return self.model_copy(update={"features": features})
 
     def domain_of(self, site: str, condition: str) -> str:
         """What a recording is aligned by."""

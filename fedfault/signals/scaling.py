@@ -14,12 +14,15 @@ class Moments(Sums):
     squares: Array
 
     @classmethod
-    def of(cls, features: Array, pool_time: bool) -> "Moments":
-        """Moments per feature; a waveform's are per channel, as its positions mean nothing."""
+    def of(cls, features: Array, samples: int = 0) -> "Moments":
+        """Per feature, but per channel for the waveform that the last `samples` values are."""
         values = features.astype(np.float64)
-        if pool_time:
-            values = values.swapaxes(1, 2).reshape(-1, values.shape[1], 1)
-        return cls(count=len(values), values=values.sum(0), squares=(values * values).sum(0))
+        if samples == values.shape[2]:
+            values, samples = values.swapaxes(1, 2).reshape(-1, values.shape[1], 1), 0
+        sums, squares = values.sum(0), (values * values).sum(0)
+        for each in (sums, squares) if samples else ():
+            each[:, -samples:] = each[:, -samples:].mean(1, keepdims=True)
+        return cls(count=len(values), values=sums, squares=squares)
 
 
 class Scaler(Payload):

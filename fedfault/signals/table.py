@@ -35,6 +35,7 @@ class WindowTable:
     shape: tuple[int, int]
     classes: Sequence[str]
     scaler: Scaler | None
+    columns: Array | None = None  # of the features, where the model reads only some
 
     def class_counts(self, roles: Collection[Role]) -> Array:
         counts = np.zeros(len(self.classes), np.int64)
@@ -69,7 +70,7 @@ class WindowTable:
             features = self.scaler(stored[..., :-1])
             for domain in self.scaler.offsets.keys() & set(domains):
                 features[domains == domain] = self.scaler(stored[domains == domain, :, :-1], domain)
-            yield features, labels
+            yield features if self.columns is None else features[..., self.columns], labels
 
     def stored_chunks(self, roles: Collection[Role]) -> Iterator[tuple[Array, Array]]:
         """As the cache holds them: unscaled, with each channel's level last."""

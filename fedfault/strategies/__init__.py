@@ -5,30 +5,21 @@ from flwr.serverapp.strategy import Strategy
 from fedfault.errors import InputError, suggest
 from fedfault.models.trees import TREES
 from fedfault.plugins import is_import_path, load_class
+from fedfault.strategies.anchors import Anchors
 from fedfault.strategies.base import FaultStrategy
 from fedfault.strategies.borrowed import Borrowed
 from fedfault.strategies.exact import Exact
-from fedfault.strategies.fedadam import FedAdam
-from fedfault.strategies.fedavg import FedAvg
-from fedfault.strategies.fednova import FedNova
-from fedfault.strategies.fedprox import FedProx
-from fedfault.strategies.fedyogi import FedYogi
 from fedfault.strategies.local import Local
+from fedfault.strategies.optimisers import OPTIMISERS
 from fedfault.strategies.pooled import Pooled, PooledTrees
 from fedfault.strategies.recipe import Recipe
-from fedfault.strategies.scaffold import Scaffold
+from fedfault.strategies.specialists import Specialists
 
-OPTIMISERS: dict[str, type[FedAvg]] = {
-    "fedavg": FedAvg,
-    "fedprox": FedProx,
-    "scaffold": Scaffold,
-    "fednova": FedNova,
-    "fedadam": FedAdam,
-    "fedyogi": FedYogi,
-}
 STRATEGIES: dict[str, type[FaultStrategy]] = {
     "exact": Exact,
     **OPTIMISERS,
+    "anchors": Anchors,
+    "specialists": Specialists,
     "local": Local,
     "pooled": Pooled,
 }

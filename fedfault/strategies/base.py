@@ -1,9 +1,10 @@
 """What a strategy provides: Flower's five methods, and their counterparts at a site."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from logging import getLogger
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -11,13 +12,19 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedfault.codec import Array, Payload
+from fedfault.diagnosis.metrics import AnchorMetrics
 from fedfault.diagnosis.model import Classifier
 from fedfault.diagnosis.scores import macro_f1
+from fedfault.errors import InputError
+from fedfault.models.stack import Stack
 from fedfault.signals.features import feature_shape
+from fedfault.strategies.panel import Candidate
 from fedfault.strategies.payloads import (
     ARRAYS,
     CONFIG,
+    METRICS,
     ROUND,
+    WEIGHT,
     Briefing,
     SiteValidation,
     packed,
@@ -25,6 +32,51 @@ from fedfault.strategies.payloads import (
 )
 from fedfault.strategies.recipe import Recipe
 from fedfault.strategies.site import Site
+
+
+class Cloud(Protocol):
+    """What the cloud offers a strategy beyond Flower's Grid."""
+
+    anchors: dict[int, str]  # the names of those present, by node
+    wishes: dict[str, str]  # the anchor that a site's manifest names
+    quorum: float
+
+    def exchange(
+        self,
+        messages: Iterable[Message],
+        flaw: Callable[[RecordDict], str | None],
+        server_round: int | None,
+        quorum: float | None = None,
+    ) -> list[Message]: ...
+
+    def leave_out(self, name: str, server_round: int | None, reason: str) -> None: ...
+
+    def lose(self, node: int, server_round: int) -> None: ...
+
+    def note(self, server_round: int, kind: str, text: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Update:
+    """One site's reply to a training message."""
+
+    node: int
+    content: RecordDict
+
+    @classmethod
+    def of(cls, replies: Iterable[Message]) -> list["Update"]:
+        return [cls(r.metadata.src_node_id, r.content) for r in replies if r.has_content()]
+
+    @property
+    def parameters(self) -> Array:
+        return self.content.array_records[ARRAYS]["parameters"].numpy().astype(np.float64)
+
+    @property
+    def windows(self) -> float:
+        return self.metric(WEIGHT)
+
+    def metric(self, name: str) -> float:
+        return float(str(self.content.metric_records[METRICS][name]))
 
 
 class FaultStrategy(Strategy):
@@ -37,12 +89,15 @@ class FaultStrategy(Strategy):
     fits_held_out: ClassVar[bool] = False  # whether the final model learns from held-out windows
     needs_every_site: ClassVar[bool] = False  # if not, a round goes on above the recipe's quorum
     simulation_only: ClassVar[bool] = False
+    uses_anchors: ClassVar[bool] = False  # if so, nodes may also join and leave between rounds
+
+    cloud: Cloud  # in the cloud
 
     def __init__(self, briefing: Briefing) -> None:
         self.briefing = briefing
         self.recipe = briefing.recipe
         self.classes = len(briefing.classes)
-        self.shape = feature_shape(briefing.plan)
+        self.shape = feature_shape(briefing.view)
         self.state: dict[str, Array] = {}
         self.sites: dict[int, str] = {}  # in the cloud: names by node, in the order of the names
 
@@ -52,6 +107,11 @@ class FaultStrategy(Strategy):
         """Raise InputError if this strategy cannot follow the recipe."""
 
     @classmethod
+    def at_sites(cls, recipe: Recipe) -> type["FaultStrategy"]:
+        """The strategy by which the sites learn."""
+        return cls
+
+    @classmethod
     def idle_keys(cls, recipe: Recipe) -> list[str]:
         """Keys that the recipe changes and this strategy does not read."""
         return []
@@ -59,6 +119,10 @@ class FaultStrategy(Strategy):
     @property
     def rounds(self) -> int:
         return self.recipe.rounds
+
+    @property
+    def quorum(self) -> float:
+        return 1 if self.at_sites(self.recipe).needs_every_site else self.recipe.quorum
 
     @abstractmethod
     def initial_arrays(self) -> ArrayRecord: ...
@@ -70,6 +134,21 @@ class FaultStrategy(Strategy):
     @abstractmethod
     def flaw(self, reply: RecordDict) -> str | None:
         """Why a reply to a training message must be left out."""
+
+    def converse(self, server_round: int, messages: Iterable[Message]) -> list[Message]:
+        """From a round's training messages to the sound replies that are aggregated."""
+        return self.cloud.exchange(messages, self.flaw, server_round)
+
+    def candidates(self, arrays: ArrayRecord) -> list[Candidate]:
+        """The members that it brings to a stack."""
+        classifier, recipe = self.classifier(arrays), self.recipe
+        if self.fits_held_out or isinstance(classifier, Stack):
+            raise InputError(f"{recipe.strategy} cannot be stacked. Set stacker=none.")
+        return [Candidate(name=recipe.model, features=recipe.features, model=classifier)]
+
+    def topology(self, arrays: ArrayRecord) -> list[AnchorMetrics]:
+        """Its anchors, as yet without scores."""
+        return []
 
     def before_validation(self, arrays: ArrayRecord, grid: Grid) -> ArrayRecord:
         """A last step after the rounds; its `query.strategy` messages reach `answer_at_site`."""
@@ -127,6 +206,9 @@ class FaultStrategy(Strategy):
         settings = packed(self.briefing, onto=config)
         settings[ROUND] = server_round
         return RecordDict({ARRAYS: arrays, CONFIG: settings})
+
+    def adopt(self, arrays: ArrayRecord) -> None:
+        """Take these as the round's starting point, where another instance sent its messages."""
 
     def position_of(self, node: int) -> int:
         """A node's id may change on resume; its site's position does not."""

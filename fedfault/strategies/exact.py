@@ -4,7 +4,7 @@ Sums also subtract, so each site can score itself with a model that never saw it
 """
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
@@ -16,7 +16,8 @@ from fedfault.errors import InputError
 from fedfault.models.discriminant import MAX_FEATURES, ClassSums, Discriminant, Linear
 from fedfault.signals.splits import Role
 from fedfault.signals.table import ALL, HELD_OUT, TRAIN
-from fedfault.strategies.base import FaultStrategy
+from fedfault.strategies.base import FaultStrategy, Update
+from fedfault.strategies.panel import Candidate, Summed
 from fedfault.strategies.payloads import (
     ARRAYS,
     Briefing,
@@ -62,7 +63,7 @@ class Exact(FaultStrategy):
     def __init__(self, briefing: Briefing) -> None:
         super().__init__(briefing)
         self.size = math.prod(self.shape)
-        if self.size > MAX_FEATURES or briefing.plan.is_waveform:
+        if self.size > MAX_FEATURES or briefing.view.is_waveform:
             raise InputError(
                 f"exact fits a linear model to at most {MAX_FEATURES} features, and not to raw "
                 f"windows; this recipe gives {self.size} ({', '.join(self.recipe.features)}). "
@@ -79,7 +80,10 @@ class Exact(FaultStrategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord | None]:
-        contents = [reply.content for reply in replies]
+        return self.aggregate(server_round, Update.of(replies))
+
+    def aggregate(self, server_round: int, updates: Sequence[Update]) -> tuple[ArrayRecord, None]:
+        contents = [update.content for update in updates]
         if all(carries(content, Linear) for content in contents):
             lent = [unpacked(content, Linear) for content in contents]
             self.state = {
@@ -100,9 +104,18 @@ class Exact(FaultStrategy):
     def classifier(self, arrays: ArrayRecord) -> Discriminant:
         return self._fit(ClassSums(**from_record(arrays)))
 
+    def candidates(self, arrays: ArrayRecord) -> list[Candidate]:
+        sums = Summed(
+            sums=ClassSums(**from_record(arrays)),
+            sites=list(self.sites.values()),
+            shrinkage=self.recipe.shrinkage,
+        )
+        return [Candidate(name=self.recipe.model, features=self.recipe.features, model=sums)]
+
     def train_at_site(self, site: Site, content: RecordDict) -> RecordDict:
         own = self._sums(site, ALL)
-        if not site.simulated:  # a deployed site does not show its own model to other sites
+        # A deployed site does not show its own model to other sites, nor an edge to the cloud.
+        if not site.simulated or self.recipe.strategy == "anchors":
             return carrying(own)
         alone = self._fit(own)
         return carrying(own, Linear(weights=alone.weights, bias=alone.bias))

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedfault.codec import Array
-from fedfault.strategies.fedavg import FedAvg, Update
+from fedfault.strategies.base import Update
+from fedfault.strategies.fedavg import FedAvg
 
 
 class FedAdam(FedAvg):

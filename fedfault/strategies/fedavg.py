@@ -5,15 +5,15 @@ Both see parameters only. Buffers, such as BatchNorm's variances, are always pla
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg as FlowerFedAvg
+from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords, aggregate_metricrecords
 
 from fedfault.codec import Array, Payload
+from fedfault.strategies.base import Update
 from fedfault.strategies.local_round import LocalRound
 from fedfault.strategies.neural import NeuralStrategy
 from fedfault.strategies.payloads import (
@@ -36,25 +36,6 @@ if TYPE_CHECKING:
     from fedfault.models.training import Loss
 
 STEPS = "steps"
-
-
-@dataclass(frozen=True)
-class Update:
-    """One site's reply."""
-
-    node: int
-    content: RecordDict
-
-    @property
-    def parameters(self) -> Array:
-        return self.content.array_records[ARRAYS]["parameters"].numpy().astype(np.float64)
-
-    @property
-    def windows(self) -> float:
-        return self.metric(WEIGHT)
-
-    def metric(self, name: str) -> float:
-        return float(str(self.content.metric_records[METRICS][name]))
 
 
 class FedAvg(NeuralStrategy):
@@ -82,6 +63,10 @@ class FedAvg(NeuralStrategy):
         self._current = arrays
         return super().configure_train(server_round, arrays, config, grid)
 
+    def adopt(self, arrays: ArrayRecord) -> None:
+        # Only their shapes count, and the network then need not be built.
+        self._current, self.initial_weights = arrays, from_record(arrays)
+
     def train_at_site(self, site: Site, content: RecordDict) -> RecordDict:
         local = self.local_round(site, content)
         check = RoundCheck(confusion=local.confusion(local.network))
@@ -107,12 +92,15 @@ class FedAvg(NeuralStrategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        replies = [reply for reply in replies if reply.has_content()]
-        mean, metrics = FlowerFedAvg().aggregate_train(server_round, replies)
-        if mean is None:
-            return None, None
-        weights = from_record(mean)
+        updates = Update.of(replies)
+        return self.aggregate(server_round, updates) if updates else (None, None)
+
+    def aggregate(
+        self, server_round: int, updates: Sequence[Update]
+    ) -> tuple[ArrayRecord, MetricRecord]:
+        contents = [update.content for update in updates]
+        weights = from_record(aggregate_arrayrecords(contents, WEIGHT))
         current = self._current["parameters"].numpy().astype(np.float64)
-        updates = [Update(reply.metadata.src_node_id, reply.content) for reply in replies]
         stepped = self.server_step(server_round, current, weights["parameters"], updates)
-        return to_record(weights | {"parameters": stepped.astype(np.float32)}), metrics
+        arrays = to_record(weights | {"parameters": stepped.astype(np.float32)})
+        return arrays, aggregate_metricrecords(contents, WEIGHT)

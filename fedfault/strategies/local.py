@@ -8,7 +8,8 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from fedfault.errors import InputError
 from fedfault.models.neural import Network, SiteNetworks, Weights
 from fedfault.signals.manifest import spelling_key
-from fedfault.strategies.fedavg import FedAvg, Update
+from fedfault.strategies.base import Update
+from fedfault.strategies.fedavg import FedAvg
 from fedfault.strategies.payloads import ARRAYS, LOSS, from_record, to_record
 from fedfault.strategies.recipe import Recipe
 
@@ -39,7 +40,7 @@ class Local(FedAvg):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
         rows = self._rows
-        updates = [Update(reply.metadata.src_node_id, reply.content) for reply in replies]
+        updates = Update.of(replies)
         for update in updates:
             for name, values in from_record(update.content.array_records[ARRAYS]).items():
                 rows[name][self.position_of(update.node)] = values

@@ -35,7 +35,7 @@ class NeuralStrategy(FaultStrategy):
             channels=self.shape[0],
             length=self.shape[1],
             classes=self.classes,
-            waveform=briefing.plan.is_waveform,
+            waveform=briefing.view.is_waveform,
         )
         if objection := self.architecture.objection():
             raise InputError(

@@ -38,6 +38,7 @@ class SiteError(IntEnum):
 class Invitation(Payload):
     channels: list[str]
     pooled: bool
+    anchor_labels: bool = False  # whether anchors are to say what recordings they have
 
 
 class Layout(Payload):
@@ -49,13 +50,20 @@ class Offer(Payload):
     """What a site has, in answer to the invitation."""
 
     site: str
-    simulated_sites: int | None  # how many there are in all; None at a deployed site
+    simulated_nodes: int | None  # how many there are in all; None at a deployed site
+    anchors: list[str] = []  # those that its manifest names
     labels: dict[str, int]  # rows per label
     layouts: list[Layout]
     lowest_rate: float
     slowest_rpm: float | None
     shortest_seconds: float
     usual_seconds: float
+
+
+class AnchorOffer(Payload):
+    anchor: str
+    simulated_nodes: int | None
+    labels: list[str]  # of its own recordings
 
 
 class Briefing(Payload):
@@ -69,6 +77,21 @@ class Briefing(Payload):
     scaler: Scaler | None = None  # from the census on
     fingerprints: list[str] = []
     class_windows: list[int] = []  # in the whole federation
+    settled: list[str] = []  # classes whose specialists an earlier run trained
+
+    @property
+    def view(self) -> Plan:
+        """The plan as the recipe's own model sees it."""
+        return self.plan.reading(self.recipe.features)
+
+    def of_members(self) -> list["Briefing"]:
+        """Each under an id of its own, so that their state and their envelopes stay apart."""
+        return [
+            self.model_copy(
+                update={"recipe": recipe, "run_id": f"{self.run_id}{f'/{n}' * (n > 1)}"}
+            )
+            for n, recipe in enumerate(self.recipe.with_members(), 1)
+        ]
 
 
 class Summary(Payload):

@@ -3,15 +3,17 @@
 import json
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, ValidationError, model_validator
+from pydantic import Field, PositiveFloat, ValidationError, field_validator, model_validator
 
 from fedfault.errors import InputError, suggest
+from fedfault.models.meta_learner import Stacker
 from fedfault.models.schedule import Schedule
 from fedfault.plugins import is_import_path
-from fedfault.signals.plan import MAX_WINDOW, MIN_WINDOW, Bearing, SignalSettings
+from fedfault.signals.plan import MAX_WINDOW, MIN_WINDOW, Bearing, FeatureName, SignalSettings
 from fedfault.spreadsheet import text_of
 
 _PACKAGE = Path(__file__).parent.parent
@@ -36,6 +38,23 @@ class CommonKeys(SignalSettings):
     review_below: float = Field(0.6, ge=0, le=1)
     timeout: float = Field(3600, gt=0)
 
+    members: list[dict[str, Any]] = Field([], max_length=16)
+    stacker: Stacker | Literal["none"] | None = None
+    keep_stack: Literal["validated", "always"] = "validated"
+    stack_from: Literal["sites", "anchor"] = "sites"
+
+    @field_validator("stacker", mode="before")
+    @classmethod
+    def _on_or_off(cls, value: object) -> object:
+        return ("xgboost" if value else "none") if isinstance(value, bool) else value
+
+    @property
+    def meta_learner(self) -> Stacker | None:
+        if self.stacker is None:
+            asked = self.members or self.keep_stack == "always" or self.stack_from == "anchor"
+            return "xgboost" if asked else None
+        return None if self.stacker == "none" else self.stacker
+
 
 class Recipe(CommonKeys, Schedule):
     """docs/recipes.md describes the keys."""
@@ -53,6 +72,11 @@ class Recipe(CommonKeys, Schedule):
     beta2: float = Field(0.99, ge=0, lt=1)
     tau: float = Field(1e-3, gt=0)
 
+    within: str | None = None
+    anchors: int = Field(2, ge=1, le=1000)
+    merge_every: int = Field(1, ge=0)
+    min_group: int = Field(2, ge=2)
+
     options: dict[str, Any] = {}
     wrapper: str | None = None
     wrapper_options: dict[str, Any] = {}
@@ -61,9 +85,39 @@ class Recipe(CommonKeys, Schedule):
     def _keys_agree(self) -> Self:
         if (self.min_local_epochs or 0) > self.local_epochs:
             raise ValueError("min_local_epochs is above local_epochs")
+        if "raw" in self.features and len(self.features) > 1:
+            raise ValueError("raw cannot be combined with other features, except as a member")
         if self.alignment != "none" and self.features == ["raw"]:
             raise ValueError("alignment shifts features, which does nothing for raw windows")
         return self
+
+    def with_members(self) -> list["Recipe"]:
+        """This recipe, then each further member's. All see the same windows and the same split."""
+        own, recipes = self.model_dump(exclude_none=True), [self]
+        shared = {key: own[key] for key in own.keys() & _SHARED_BY_MEMBERS}
+        for number, keys in enumerate(self.members, 2):
+            if clash := sorted(keys.keys() & _SHARED_BY_MEMBERS):
+                raise InputError(f"Member {number}: all members share {clash[0]}. Set it above.")
+            base = read_recipe(str(keys["strategy"])) if "strategy" in keys else own
+            base = {key: base[key] for key in base.keys() - _SHARED_BY_MEMBERS} | shared
+            keys = {key: value for key, value in keys.items() if key != "strategy"}
+            recipes.append(resolve(base | keys, [], f"member {number}"))
+        return recipes
+
+    def all_features(self) -> list[FeatureName]:
+        """What the sites extract: every member's features, with the waveform last."""
+        if not self.members:
+            return self.features
+        names = dict.fromkeys(name for each in self.with_members() for name in each.features)
+        return sorted(names, key=lambda name: name == "raw")
+
+
+_SHARED_BY_MEMBERS = {*CommonKeys.model_fields, "device", "anchors"} - {
+    "strategy",
+    "model",
+    "features",
+    "shrinkage",
+}
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -107,6 +161,8 @@ def resolve(keys: Mapping[str, Any], assignments: Iterable[str], source: str) ->
             table = merged.get(first)
             value = {**(table if isinstance(table, dict) else {}), inner[0]: value}
         merged[first] = value
+    if merged.get("within") in list(shipped_recipes()):  # it brings its own model and rates
+        merged = read_recipe(merged["within"]) | merged
     try:
         return Recipe.model_validate(merged)
     except ValidationError as error:
@@ -142,6 +198,9 @@ def _value(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
+        with suppress(ValueError):  # a list of tables, as Python's callers give it
+            if text.startswith("[{"):
+                return json.loads(text)
         if "," in text or (text.startswith("[") and text.endswith("]")):
             return [word.strip() for word in text.strip("[]").split(",")]
         return text

@@ -12,7 +12,8 @@ from flwr.app import RecordDict
 
 from fedfault.codec import Array, Payload
 from fedfault.errors import InputError
-from fedfault.strategies.fedavg import FedAvg, Update
+from fedfault.strategies.base import Update
+from fedfault.strategies.fedavg import FedAvg
 from fedfault.strategies.local_round import LocalRound
 from fedfault.strategies.payloads import adding, flaw_of, unpacked
 from fedfault.strategies.recipe import Recipe

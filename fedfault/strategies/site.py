@@ -1,7 +1,8 @@
-"""A site as a strategy sees it."""
+"""The nodes as a strategy sees them: sites, which hold recordings, and anchors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 from zlib import crc32
@@ -13,6 +14,7 @@ from fedfault.diagnosis.tally import Tally
 from fedfault.errors import InputError
 from fedfault.signals.table import HELD_OUT, WindowTable
 from fedfault.storage import write_atomically
+from fedfault.strategies.sealing import Keys
 
 P = TypeVar("P", bound=Payload)
 
@@ -20,22 +22,17 @@ STATE_FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Site:
+class Node:
     name: str
-    windows: WindowTable
-    simulated: bool  # one person holds all sites' data
-    min_windows: float  # a sum over fewer must not leave the site
     folder: Path  # its state in this run, which outlives the process
+    key_file: Path
 
-    def random(self, seed: int, server_round: int) -> np.random.Generator:
-        """The same numbers in whichever process and order the site runs."""
-        return np.random.default_rng([seed, server_round, crc32(self.name.encode())])
+    @cached_property
+    def keys(self) -> Keys:
+        return Keys.kept_in(self.key_file)
 
-    def held_out_tally(self, scores_of: Callable[[Array], Array]) -> Tally:
-        tally = Tally.empty(len(self.windows.classes))
-        for features, labels in self.windows.chunks(HELD_OUT):
-            tally += Tally.of(scores_of(features), labels)
-        return tally
+    def saved_rounds(self) -> list[int]:
+        return sorted(int(file.stem.rsplit("-")[-1]) for file in self._files())
 
     def save(self, server_round: int, state: Payload, based_on: int) -> None:
         """Keep the state that a round gave. It counts only once the cloud names that round.
@@ -44,8 +41,7 @@ class Site:
         that, for a run that resumes from its last checkpoint but one.
         """
         write_atomically(self._file(server_round), state.to_bytes())
-        files = sorted(self.folder.glob(f"v{STATE_FORMAT}-round-*"))
-        for file in [file for file in files if file < self._file(based_on)][:-1]:
+        for file in [file for file in self._files() if file < self._file(based_on)][:-1]:
             file.unlink()
 
     def load(self, server_round: int, kind: type[P]) -> P:
@@ -57,5 +53,30 @@ class Site:
                 "Restore it, or start a new run."
             ) from error
 
+    def _files(self) -> list[Path]:
+        return sorted(self.folder.glob(f"v{STATE_FORMAT}-round-*"))
+
     def _file(self, server_round: int) -> Path:
         return self.folder / f"v{STATE_FORMAT}-round-{server_round:05}.safetensors"
+
+
+@dataclass(frozen=True)
+class Anchor(Node):
+    min_group: int  # it aggregates no fewer updates, whatever the run says
+
+
+@dataclass(frozen=True)
+class Site(Node):
+    windows: WindowTable
+    simulated: bool  # one person holds all sites' data
+    min_windows: float  # a sum over fewer must not leave the site
+
+    def random(self, seed: int, server_round: int) -> np.random.Generator:
+        """The same numbers in whichever process and order the site runs."""
+        return np.random.default_rng([seed, server_round, crc32(self.name.encode())])
+
+    def held_out_tally(self, scores_of: Callable[[Array], Array]) -> Tally:
+        tally = Tally.empty(len(self.windows.classes))
+        for features, labels in self.windows.chunks(HELD_OUT):
+            tally += Tally.of(scores_of(features), labels)
+        return tally

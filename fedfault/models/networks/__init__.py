@@ -7,6 +7,7 @@ from fedfault.models.networks.cnn1d import cnn1d
 from fedfault.models.networks.cnn2d import cnn2d
 from fedfault.models.networks.mlp import mlp
 from fedfault.models.networks.recurrent import gru, lstm
+from fedfault.models.networks.specialists import Specialists
 from fedfault.models.networks.tcn import tcn
 from fedfault.models.networks.transformer import transformer
 from fedfault.models.neural import Architecture
@@ -16,6 +17,8 @@ _BUILDERS = {each.__name__: each for each in (cnn1d, cnn2d, gru, lstm, tcn, tran
 
 
 def build(architecture: Architecture) -> nn.Module:
+    if architecture.specialists:
+        return Specialists(architecture)
     if architecture.name in _BUILDERS:
         return _BUILDERS[architecture.name](architecture)
     module: type[nn.Module] = load_class(architecture.name, nn.Module)

@@ -18,7 +18,7 @@ class Mean(nn.Module):
         return values.mean(self.dimensions)
 
 
-def convolutions(channels: int, length: int) -> tuple[nn.Sequential, int]:
+def convolutions(channels: int, length: int, planes: int = WIDTH) -> tuple[nn.Sequential, int]:
     """Two or more strided convolutions, wider for longer inputs, and the length they leave.
 
     GroupNorm has no running statistics, which would differ between sites with different faults.
@@ -26,16 +26,16 @@ def convolutions(channels: int, length: int) -> tuple[nn.Sequential, int]:
     layers: list[nn.Module] = []
     while len(layers) < 6 or length > _POSITIONS:
         stride = 8 if length > 1024 else 4 if length > 128 else 2 if length > _POSITIONS else 1
-        width = WIDTH if layers else WIDTH // 2
+        width = planes if layers else planes // 2
         convolution = nn.Conv1d(channels, width, 2 * stride + 1, stride, padding=stride)
         layers += [convolution, nn.GroupNorm(4, width), nn.ReLU()]
         channels, length = width, -(-length // stride)
     return nn.Sequential(*layers), length
 
 
-def dense(inputs: int, classes: int) -> nn.Sequential:
+def dense(inputs: int, classes: int, width: int = WIDTH) -> nn.Sequential:
     return nn.Sequential(
-        nn.Flatten(), nn.Linear(inputs, WIDTH), nn.ReLU(), nn.Linear(WIDTH, classes)
+        nn.Flatten(), nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, classes)
     )
 
 

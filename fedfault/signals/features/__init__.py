@@ -34,3 +34,12 @@ def feature_shape(plan: Plan) -> tuple[int, int]:
     """Channels, and values per channel."""
     probe = np.arange(plan.window, dtype=np.float64).reshape(1, 1, -1)
     return len(plan.layout), extract(probe, plan, rpm=1500).shape[2]
+
+
+def columns_of(plan: Plan, features: list[FeatureName]) -> Array | None:
+    """Where these feature sets lie among the plan's values; None if they are all of them."""
+    if features == plan.features:
+        return None
+    ends = np.cumsum([feature_shape(plan.reading([name]))[1] for name in plan.features])
+    parts = dict(zip(plan.features, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+    return np.concatenate([parts[name] for name in features])

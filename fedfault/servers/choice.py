@@ -1,0 +1,130 @@
+"""From the sites' judgements to the model that is kept: the stack, or its best member."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fedfault.diagnosis.metrics import CLEAR_CHANGE, AnchorMetrics, Stacking, Traffic, anchor_title
+from fedfault.diagnosis.model import Classifier
+from fedfault.diagnosis.scores import macro_f1
+from fedfault.diagnosis.tally import Tally
+from fedfault.models.stack import Learner, Member, Stack
+from fedfault.signals.features import columns_of
+from fedfault.strategies.panel import Candidate, Judgement
+from fedfault.strategies.payloads import Briefing, SiteValidation
+
+MEAN = "mean of the members"
+
+
+class Choice:
+    """Models are known by their position in a judgement: the members, their mean, the stack.
+
+    A difference within CLEAR_CHANGE is a tie, and goes to the simpler or the earlier model.
+    """
+
+    def __init__(
+        self,
+        briefing: Briefing,
+        entries: Sequence[Sequence[Candidate]],
+        judgements: Mapping[str, Judgement],
+        learner: Learner | None,
+        obstacle: str,
+    ) -> None:
+        """`entries` has the candidates of each strategy, and `obstacle` why no stack was fitted."""
+        self.briefing, self.judgements = briefing, judgements
+        self.learner, self.obstacle = learner, obstacle
+        self.candidates = [candidate for own in entries for candidate in own]
+        self._owners = [number for number, own in enumerate(entries) for _ in own]
+        by_model = zip(*(each.unseen or each.held_out for each in judgements.values()), strict=True)
+        self.f1 = [macro_f1(Tally.total(list(tallies)).confusion) for tallies in by_model]
+        self.rivals = list(range(len(self.candidates)))
+        if not any(each.whole for each in self.candidates):
+            self.rivals.insert(0, len(self.candidates))
+        top = max(self.f1[position] or 0 for position in self.rivals)
+        self.best = next(n for n in self.rivals if (self.f1[n] or 0) >= top - CLEAR_CHANGE)
+        self.helps = learner is not None and (self.f1[-1] or 0) > top + CLEAR_CHANGE
+        self.kept = learner is not None and (self.helps or briefing.recipe.keep_stack == "always")
+
+    @property
+    def lead(self) -> int:
+        """The strategy that the best member comes from."""
+        return self._owners[self.best] if self.best < len(self.candidates) else 0
+
+    @property
+    def _plain(self) -> bool:
+        """Whether the model is just what the lead strategy gives."""
+        return (
+            not self.kept and self.best < len(self.candidates) and self.candidates[self.best].whole
+        )
+
+    def classifier(self, of_lead: Classifier) -> Classifier:
+        plan = self.briefing.plan
+        if self._plain and not isinstance(of_lead, Stack):
+            columns = columns_of(plan, self.candidates[self.best].features)
+            if columns is None:
+                return of_lead
+            member = Member(name=self._name(self.best), columns=columns, classifier=of_lead)
+            return Stack(members=[member], learner=None)
+        used = self.candidates[self.best : self.best + 1]
+        members = [
+            each.member(plan) for each in (self.candidates if self.kept or not used else used)
+        ]
+        return Stack(members=members, learner=self.learner if self.kept else None)
+
+    def validation(self, site: str, of_lead: SiteValidation) -> SiteValidation:
+        """A site's result for the model that is kept."""
+        if self._plain:
+            return of_lead
+        if site not in self.judgements:
+            return SiteValidation(federated=Tally.empty(len(self.briefing.classes)), alone=None)
+        judgement, position = self.judgements[site], -1 if self.kept else self.best
+        return SiteValidation(
+            federated=judgement.held_out[position],
+            alone=of_lead.alone,
+            unseen=judgement.unseen[position] if judgement.unseen else None,
+            guests=of_lead.guests if judgement.unseen else {},
+        )
+
+    def findings(self) -> Stacking:
+        recipe, stack = self.briefing.recipe, self.f1[-1] if self.learner else None
+        if not self.learner:
+            reason = self.obstacle or "the recipe asks for none"
+        elif stack is None:
+            reason = "no window was held out to judge it on"
+        else:
+            top = max(self.f1[position] or 0 for position in self.rivals)
+            verdict = "clearly" if self.helps else "not clearly"
+            reason = f"its macro-F1 of {stack:.2f} is {verdict} above the members' best, {top:.2f}"
+        unseen = any(each.unseen for each in self.judgements.values())
+        return Stacking(
+            stacker=recipe.meta_learner,
+            source=recipe.stack_from,
+            basis="unseen_site" if unseen else "held_out",
+            members={self._name(position): self.f1[position] for position in self.rivals},
+            best_member=self._name(self.best),
+            stack=stack,
+            helps=self.helps,
+            kept=self.kept,
+            reason=reason,
+        )
+
+    def scored(self, anchor: AnchorMetrics, traffic: Mapping[str, Traffic]) -> AnchorMetrics:
+        """An anchor of the first strategy, with the scores of its model or its specialists."""
+        title, names = anchor_title(anchor.name), [each.name for each in self.candidates]
+        anchor = anchor.model_copy(update={"traffic": traffic.get(title, Traffic())})
+        if title not in names and anchor.status != "active":
+            return anchor
+        position = names.index(title) if title in names else 0  # a lone anchor's is the whole model
+        among = np.isin(self.briefing.classes, anchor.classes or self.briefing.classes)
+        at = {site: each.held_out[position].confusion for site, each in self.judgements.items()}
+        edges = {edge: macro_f1(at[edge]) if edge in at else None for edge in anchor.edges}
+        f1 = macro_f1(np.sum(list(at.values()), axis=0), among)
+        return anchor.model_copy(update={"edges": edges, "macro_f1": f1})
+
+    def _name(self, position: int) -> str:
+        if position == len(self.candidates):
+            return MEAN
+        candidate = self.candidates[position]
+        if not self.briefing.recipe.members:
+            return candidate.name
+        return f"{self._owners[position] + 1}: {candidate.name} on {', '.join(candidate.features)}"

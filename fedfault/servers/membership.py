@@ -1,0 +1,101 @@
+"""Edges and anchors that join or leave between rounds."""
+
+from flwr.app import Message, RecordDict
+
+from fedfault.servers.federation import Federation
+from fedfault.servers.offers import Offers
+from fedfault.servers.opening import Opening, counts_of
+from fedfault.signals.manifest import spelling_key
+from fedfault.strategies.payloads import Census, carrying, unpacked
+
+
+class Membership:
+    """A node is considered once each time that it connects."""
+
+    def __init__(self, federation: Federation, offers: Offers) -> None:
+        self.federation, self.offers = federation, offers
+        self._invited = set(federation.names)
+        self._waiting: set[int] = set()  # they have made an offer, and have had no answer yet
+
+    def readmit(self, opening: Opening) -> bool:
+        """On resume, take back the sites that the run knows. Have their recordings changed?"""
+        federation, sites = self.federation, self.offers.sites
+        known = [node for node in sites if sites[node].site in opening.censuses]
+        self._waiting = set(sites) - set(known)
+        censuses = federation.ask(known, "census", opening.briefing, Census)
+        federation.members = [node for node in known if sites[node].site in opening.sites]
+        return not federation.members or any(
+            census.fingerprint != opening.censuses[sites[node].site].fingerprint
+            for node, census in censuses.items()
+        )
+
+    def refresh(self, opening: Opening, number: int) -> Opening:
+        federation, offers = self.federation, self.offers
+        connected = set(federation.grid.get_node_ids())
+        for node in [node for node in federation.members if node not in connected]:
+            federation.members.remove(node)
+            federation.note(number, "left", f"{federation.names[node]} left.")
+        for node in federation.anchors.keys() - connected:
+            federation.lose(node, number)
+        if new := connected - self._invited:
+            offers.invite(federation, sorted(new), number)
+        self._invited = connected
+        self._waiting = (self._waiting | (new & federation.names.keys())) & connected
+        # A node that restarts waits here until the SuperLink has dropped its former self.
+        taken = {
+            spelling_key(federation.names[n]) for n in (*federation.members, *federation.anchors)
+        }
+        ready = {
+            key: node
+            for node in sorted(self._waiting)
+            if (key := spelling_key(federation.names[node])) not in taken
+        }.values()
+        self._waiting -= set(ready)
+        for node in ready & offers.anchors.keys():
+            federation.note(number, "joined", f"The anchor {offers.anchors[node].anchor} joined.")
+        anchors = {*federation.anchors, *ready}
+        federation.anchors = {n: a.anchor for n, a in offers.anchors.items() if n in anchors}
+        federation.wishes = offers.wishes()
+        edges = [node for node in ready if node in offers.sites]
+        return self._admit(edges, opening, number) if edges else opening
+
+    def _admit(self, nodes: list[int], opening: Opening, number: int) -> Opening:
+        """Under the agreement as it stands: its classes, its plan and its scaler."""
+        federation, briefing = self.federation, opening.briefing
+        classes, messages = set(map(spelling_key, briefing.classes)), []
+        for node in nodes:
+            offer = self.offers.sites[node]
+            unknown = [label for label in offer.labels if spelling_key(label) not in classes]
+            if unknown and offer.site not in opening.censuses:
+                self._turn_away(node, number, f"the run has no class {', '.join(unknown)}")
+            else:
+                messages.append(Message(carrying(briefing), node, "query.census"))
+        censuses, sites = dict(opening.censuses), set(opening.sites)
+        for reply in federation.exchange(messages, _flaw, number, 0) if messages else ():
+            node, census = reply.metadata.src_node_id, unpacked(reply.content, Census)
+            name = federation.names[node]
+            if census.fingerprint != censuses.get(name, census).fingerprint:
+                self._turn_away(node, number, "its recordings have changed since it took part")
+            elif not census.summary:
+                self._turn_away(node, number, "it has too few windows")
+            else:
+                censuses[name], sites = counts_of(census), sites | {name}
+                federation.members.append(node)
+                federation.note(number, "joined", f"{name} joined.")
+        federation.members.sort(key=lambda node: spelling_key(federation.names[node]))
+        fingerprints = sorted(census.fingerprint for census in censuses.values())
+        return opening.model_copy(
+            update={
+                "briefing": briefing.model_copy(update={"fingerprints": fingerprints}),
+                "sites": sorted(sites, key=spelling_key),
+                "censuses": {name: censuses[name] for name in sorted(censuses, key=spelling_key)},
+            }
+        )
+
+    def _turn_away(self, node: int, number: int, reason: str) -> None:
+        text = f"{self.federation.names[node]} could not join: {reason}."
+        self.federation.note(number, "refused", text)
+
+
+def _flaw(content: RecordDict) -> None:
+    unpacked(content, Census)

@@ -1,0 +1,116 @@
+"""The stage after training: a meta-learner is fitted, and the sites judge it beside the members."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+from flwr.app import Message, RecordDict
+
+from fedfault.diagnosis.tally import Tally
+from fedfault.errors import InputError, RunError
+from fedfault.models.meta_learner import LogitMoments, Stacker, fit_learner
+from fedfault.models.stack import Learner
+from fedfault.servers.choice import Choice
+from fedfault.servers.federation import Federation
+from fedfault.servers.offers import Offers
+from fedfault.servers.opening import Opening
+from fedfault.strategies.panel import Candidate, Fitted, Judgement, Judges, Panel, Summed
+from fedfault.strategies.payloads import Briefing, adding, carrying, flaw_of, unpacked
+
+
+def stack(
+    entries: Sequence[Sequence[Candidate]], opening: Opening, federation: Federation, offers: Offers
+) -> Choice:
+    """`entries` has the candidates of each strategy that was trained."""
+    briefing, recipe = opening.briefing, opening.briefing.recipe
+    candidates = [candidate for own in entries for candidate in own]
+    windows = [opening.censuses[name].windows for name in opening.sites]
+    shared = all(sum(name in each for each in windows) > 1 for name in briefing.classes)
+    subtract = all(isinstance(each.model, Summed) and each.whole for each in candidates)
+    panel = Panel(candidates=candidates, unseen=shared and subtract)
+
+    learner, obstacle = None, ""
+    learners: list[Learner] = []
+    judges = dict.fromkeys(federation.members, [0] * len(briefing.classes))
+    if recipe.meta_learner and recipe.stack_from == "anchor":
+        learners = [learner := _from_anchor(briefing, panel, federation, offers)]
+    elif recipe.meta_learner:
+        moments = _moments(briefing, panel, federation)
+        if (counts := LogitMoments.total(list(moments.values())).counts).all():
+            fit = partial(_fit, recipe.meta_learner, briefing.seed, not panel.unseen)
+            learner, (learners, others) = fit(list(moments.values())), _cross_fit(fit, moments)
+            judges |= others
+        else:
+            obstacle = f"too few windows of {briefing.classes[counts.argmin()]} were held out"
+    if obstacle and recipe.keep_stack == "always":
+        raise InputError(
+            f"No meta-learner can be trained, as {obstacle}. Add recordings, raise holdout, or "
+            "resume with --set keep_stack=validated."
+        )
+    panel = panel.model_copy(update={"learners": learners})
+    judgements = _judgements(briefing, panel, judges, federation)
+    return Choice(briefing, entries, judgements, learner, obstacle)
+
+
+def _moments(briefing: Briefing, panel: Panel, federation: Federation) -> dict[int, LogitMoments]:
+    shapes = LogitMoments.shapes(len(panel.candidates), len(briefing.classes))
+    content = carrying(briefing, panel)
+    replies = federation.exchange(
+        (Message(content, node, "query.moments") for node in federation.members),
+        lambda reply: flaw_of(dict(unpacked(reply, LogitMoments)), shapes),
+    )
+    return {each.metadata.src_node_id: unpacked(each.content, LogitMoments) for each in replies}
+
+
+def _fit(stacker: Stacker, seed: int, widen: bool, parts: list[LogitMoments]) -> Learner:
+    draws = LogitMoments.total(parts).draws(np.random.default_rng(seed), widen)
+    return fit_learner(stacker, *draws, seed)
+
+
+def _cross_fit(
+    fit: Callable[[list[LogitMoments]], Learner], moments: Mapping[int, LogitMoments]
+) -> tuple[list[Learner], dict[int, list[int]]]:
+    """A learner for each half of the sites that hold a class, and which judges whom.
+
+    A class of a single site is in both halves.
+    """
+    holds = np.array([each.counts > 0 for each in moments.values()])
+    halves, alone = (holds.cumsum(0) + 1) % 2, holds.sum(0) == 1
+    pairs = list(zip(moments.values(), halves, strict=True))
+    learners = [fit([part.only(alone | (own == half)) for part, own in pairs]) for half in (0, 1)]
+    return learners, dict(zip(moments, (1 - halves).tolist(), strict=True))
+
+
+def _from_anchor(
+    briefing: Briefing, panel: Panel, federation: Federation, offers: Offers
+) -> Learner:
+    teachers = [node for node in offers.teachers(briefing.classes) if node in federation.anchors]
+    if not teachers:
+        raise RunError("The anchor that holds recordings is gone. Start it, and resume.")
+    message = Message(carrying(briefing, panel), teachers[0], "query.learn")
+    [reply] = federation.exchange([message])
+    return unpacked(reply.content, Fitted).learner
+
+
+def _judgements(
+    briefing: Briefing, panel: Panel, judges: Mapping[int, list[int]], federation: Federation
+) -> dict[str, Judgement]:
+    count = len(panel.candidates) + 1 + bool(panel.learners)
+    shapes = {name: values.shape for name, values in Tally.empty(len(briefing.classes))}
+
+    def flaw(content: RecordDict) -> str | None:
+        judgement = unpacked(content, Judgement)
+        if (len(judgement.held_out), len(judgement.unseen)) != (count, count * panel.unseen):
+            return "its reply has wrong shapes"
+        tallies = judgement.held_out + judgement.unseen
+        return next(filter(None, (flaw_of(dict(each), shapes) for each in tallies)), None)
+
+    content = carrying(briefing, panel)
+    messages = (
+        Message(adding(content, Judges(by_class=own)), node, "query.judge")
+        for node, own in judges.items()
+    )
+    return {
+        federation.names[reply.metadata.src_node_id]: unpacked(reply.content, Judgement)
+        for reply in federation.exchange(messages, flaw)
+    }

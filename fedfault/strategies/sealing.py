@@ -1,0 +1,117 @@
+"""Payloads that the cloud relays between nodes and cannot read.
+
+HPKE (RFC 9180) hides the content, and Ed25519 signs it. Both cover the address, so an envelope
+opens only for its recipient, in its run and round, and for its purpose.
+"""
+
+from hashlib import sha256
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from cryptography.exceptions import InvalidSignature, InvalidTag
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.hpke import AEAD, KDF, KEM, Suite
+from filelock import FileLock
+
+from fedfault.codec import Array, Payload
+from fedfault.errors import InputError
+from fedfault.storage import write_atomically
+
+P = TypeVar("P", bound=Payload)
+
+KEY_FORMAT = 1
+_SUITE = Suite(KEM.X25519, KDF.HKDF_SHA256, AEAD.AES_256_GCM)
+
+
+class Refusal(Exception):
+    """An envelope that must not be used. The text is fit for the cloud to read."""
+
+
+class PublicKeys(Payload):
+    """In hexadecimal."""
+
+    sealing: str
+    signing: str
+
+
+class Address(Payload):
+    run: str
+    round: int
+    purpose: str
+    sender: str
+    recipient: str
+
+    def context(self) -> bytes:
+        return f"fedfault envelope {KEY_FORMAT} {self.model_dump_json()}".encode()
+
+
+class Envelope(Payload):
+    address: Address
+    ciphertext: Array
+    signature: str
+
+
+class Keys(Payload):
+    """A node's private keys, in hexadecimal. They never leave it."""
+
+    sealing: str
+    signing: str
+
+    @classmethod
+    def new(cls) -> "Keys":
+        return cls(
+            sealing=X25519PrivateKey.generate().private_bytes_raw().hex(),
+            signing=Ed25519PrivateKey.generate().private_bytes_raw().hex(),
+        )
+
+    @classmethod
+    def kept_in(cls, file: Path) -> "Keys":
+        """Made on first use, and readable by their owner only."""
+        if not file.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(file.with_suffix(".lock")):  # two runs may start at once
+                if not file.exists():
+                    write_atomically(file, cls.new().model_dump_json(), private=True)
+        try:
+            return cls.model_validate_json(file.read_bytes())
+        except ValueError:
+            raise InputError(f"{file}: damaged. Restore it, or delete it for new keys.") from None
+
+    def public(self) -> PublicKeys:
+        return PublicKeys(
+            sealing=self._sealing().public_key().public_bytes_raw().hex(),
+            signing=self._signing().public_key().public_bytes_raw().hex(),
+        )
+
+    def seal(self, content: Payload, address: Address, recipient: PublicKeys) -> Envelope:
+        key = X25519PublicKey.from_public_bytes(bytes.fromhex(recipient.sealing))
+        ciphertext = _SUITE.encrypt(content.to_bytes(), key, address.context())
+        return Envelope(
+            address=address,
+            ciphertext=np.frombuffer(ciphertext, np.uint8),
+            signature=self._signing().sign(_signed(address, ciphertext)).hex(),
+        )
+
+    def open(self, envelope: Envelope, expected: Address, sender: PublicKeys, kind: type[P]) -> P:
+        """`expected` is what the recipient knows, not what the envelope claims."""
+        if wrong := [name for name, value in expected if value != getattr(envelope.address, name)]:
+            raise Refusal(f"its sealed payload names another {wrong[0]}")
+        ciphertext = envelope.ciphertext.tobytes()
+        try:
+            key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(sender.signing))
+            key.verify(bytes.fromhex(envelope.signature), _signed(expected, ciphertext))
+            return kind.from_bytes(_SUITE.decrypt(ciphertext, self._sealing(), expected.context()))
+        except (InvalidSignature, InvalidTag, ValueError):
+            raise Refusal("its sealed payload was altered, or made with other keys") from None
+
+    def _sealing(self) -> X25519PrivateKey:
+        return X25519PrivateKey.from_private_bytes(bytes.fromhex(self.sealing))
+
+    def _signing(self) -> Ed25519PrivateKey:
+        return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(self.signing))
+
+
+def _signed(address: Address, ciphertext: bytes) -> bytes:
+    return sha256(ciphertext).digest() + address.context()
