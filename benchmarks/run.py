@@ -9,8 +9,6 @@ import json
 import os
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,10 +18,13 @@ import numpy as np
 import pandas
 import scipy.signal
 import scipy.stats
+from bayesian import bayes_predict, bayes_step
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
+from specialists import specialists
+from timing import Timing, timed
 
 import fedfault
 from fedfault.runtime.flower_processes import FlowerHost, free_port
@@ -33,18 +34,7 @@ from fedfault.signals.readers import open_recording
 from fedfault.signals.synthetic import MACHINES
 from fedfault.signals.synthetic.plants import write_plants
 
-Timing = tuple[float, float]  # the peer's seconds, and ours
 WINDOW = 4096
-
-
-def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
-    """The best time, and the output."""
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        output = work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), output
 
 
 def features(folder: Path) -> Timing:
@@ -162,7 +152,16 @@ def simulation(folder: Path) -> Timing:
 
 
 def main() -> None:
-    known = (features, read_text, exact, predict, simulation)
+    known = (
+        features,
+        read_text,
+        exact,
+        predict,
+        simulation,
+        specialists,
+        bayes_step,
+        bayes_predict,
+    )
     benchmarks = {each.__name__.replace("_", "-"): each for each in known}
     results = []
     for name in [word for word in sys.argv[1:] if word != "--json"] or benchmarks:
@@ -170,9 +169,7 @@ def main() -> None:
             os.environ["FEDFAULT_CACHE"] = f"{folder}/cache"
             theirs, ours = benchmarks[name](Path(folder))
         results.append({"name": name, "ratio": round(theirs / ours, 2)})
-        line = (
-            f"{name:12} peer {theirs:7.3f} s   fedfault {ours:7.3f} s   ratio {theirs / ours:.1f}"
-        )
+        line = f"{name:13} peer {theirs:8.4f} s  fedfault {ours:8.4f} s   ratio {theirs / ours:.1f}"
         print(line, file=sys.stderr if "--json" in sys.argv else sys.stdout, flush=True)
     if "--json" in sys.argv:
         print(json.dumps(results))

@@ -49,7 +49,12 @@ def write_manifest(path, rows):
 
 
 def weights_of(run):
-    classifier = run.model.classifier
+    return _weights(run.model.classifier)
+
+
+def _weights(classifier):
+    if classifier.kind == "stack":
+        return np.concatenate([_weights(each.classifier).ravel() for each in classifier.members])
     if classifier.kind in ("network", "site_networks"):
         networks = [classifier] if classifier.kind == "network" else classifier.networks.values()
         return np.concatenate([values for each in networks for values in each.weights.values()])
@@ -58,7 +63,8 @@ def weights_of(run):
 
 def findings(run):
     """A run's metrics, less what a resumed run spends on meeting the sites again."""
-    return run.metrics.model_dump(exclude={"exchanges": True, "sites": {"__all__": {"traffic"}}})
+    traffic = {"__all__": {"traffic"}}
+    return run.metrics.model_dump(exclude={"exchanges": True, "sites": traffic, "anchors": traffic})
 
 
 def is_round(message, number):
@@ -79,12 +85,12 @@ def run_config(out, strategy="exact", *assignments, sites=0, resume=False):
 
 def deployed_nodes(manifest, **extra):
     """A node configuration per site, as a SuperNode would have it."""
-    sites = sorted({row["site"] for row in rows_of(manifest)})
+    sites = sorted({row["site"] for row in rows_of(manifest)} - {""})
     return [{"manifest": str(manifest), "site": site, **extra} for site in sites]
 
 
-def simulated_nodes(manifest):
-    count = len(deployed_nodes(manifest))
+def simulated_nodes(manifest, anchors=0):
+    count = len(deployed_nodes(manifest)) + anchors
     settings = {"simulation-manifest": str(manifest), "num-partitions": count}
     return [{**settings, "partition-id": number} for number in range(count)]
 

@@ -25,7 +25,7 @@ def study(
 ) -> Study:
     """Compare methods on a manifest. The same call again continues an interrupted study.
 
-    `only` chooses the strategies, models or scenarios, and `jobs` how many trials run at once.
+    `only` chooses the methods or scenarios, and `jobs` how many trials run at once.
     """
     if seeds < 1 or (jobs is not None and jobs < 1):
         raise InputError("A study needs at least one seed and one job.")

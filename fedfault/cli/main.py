@@ -167,17 +167,21 @@ def evaluate(
 
 @app.command()
 def study(
-    name: Annotated[str, Argument(help="strategies, models or heterogeneity.")],
+    name: Annotated[str, Argument(help="strategies, models, stackers or heterogeneity.")],
     manifest: Annotated[Path, Argument(help="A table with path, label and site columns.")],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder, or one to continue.")],
     test: Annotated[Path | None, Option(metavar="MANIFEST", help="Score on these rows.")] = None,
     only: Annotated[
         str,
-        Option(metavar="A,B", help="These strategies, models or scenarios.", show_default="all"),
+        Option(metavar="A,B", help="These methods or scenarios.", show_default="all"),
     ] = "",
     strategy: Annotated[
         str | None,
-        Option(metavar="NAME|FILE", help="What trains the networks.", show_default="fedavg"),
+        Option(
+            metavar="NAME|FILE",
+            help="What trains the networks.",
+            show_default="fedavg; for stackers, specialists",
+        ),
     ] = None,
     settings: Settings = None,
     seeds: Annotated[int, Option(min=1)] = 3,

@@ -59,6 +59,15 @@ def show_run(run: Run) -> None:
         ],
     )
     say()
+    if metrics.anchors:
+        rows = [
+            (each.name, each.status, figure(each.macro_f1), ", ".join(each.classes or each.edges))
+            for each in metrics.anchors
+        ]
+        show_table(["Anchor", "Status", "Macro-F1", "Aggregates"], rows)
+        say()
+    if metrics.stacking:
+        say(findings.stacking_verdict(metrics.stacking))
     for note in findings.basis_notes(metrics):
         say(note, "dim")
     for note in findings.cautions(metrics):

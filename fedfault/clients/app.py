@@ -10,16 +10,26 @@ from flwr.clientapp.mod import adaptiveclipping_mod, fixedclipping_mod
 
 from fedfault.clients.census import take_census
 from fedfault.clients.config import SiteConfig, own_setting
+from fedfault.clients.familiarity import distances_at
 from fedfault.clients.index import build_index, open_site
 from fedfault.clients.offer import make_offer
 from fedfault.errors import InputError, describe
 from fedfault.parallel import one_blas_thread
+from fedfault.signals.centres import Whereabouts
 from fedfault.storage import write_atomically
 from fedfault.strategies import strategy_class
 from fedfault.strategies.aggregation import Order, aggregate_at
 from fedfault.strategies.base import FaultStrategy
 from fedfault.strategies.panel import Judges, Panel, judgement_at, learner_at, moments_at
-from fedfault.strategies.payloads import CONFIG, Briefing, Invitation, SiteError, carrying, unpacked
+from fedfault.strategies.payloads import (
+    CONFIG,
+    Briefing,
+    Invitation,
+    SiteError,
+    carries,
+    carrying,
+    unpacked,
+)
 from fedfault.strategies.site import Anchor, Site
 from fedfault.strategies.tiered import Enrolment, Tiered
 
@@ -86,7 +96,11 @@ def query(message: Message, context: Context) -> Message:
 @app.evaluate()
 def evaluate(message: Message, context: Context) -> Message:
     strategy, site = _resume(message, context)
-    return Message(carrying(strategy.validate_at_site(site, message.content)), reply_to=message)
+    result = strategy.validate_at_site(site, message.content)
+    if carries(message.content, Whereabouts):
+        distances = distances_at(site, strategy.briefing, unpacked(message.content, Whereabouts))
+        result = result.model_copy(update={"distances": distances})
+    return Message(carrying(result), reply_to=message)
 
 
 @app.query("moments")

@@ -8,6 +8,7 @@ from fedfault.clients.config import SiteConfig
 from fedfault.clients.index import build_index, fitted_roles
 from fedfault.errors import InputError
 from fedfault.signals import levels
+from fedfault.signals.centres import summed_values
 from fedfault.signals.scaling import Moments
 from fedfault.signals.spread import ClassTotals, Spread, divisible
 from fedfault.signals.table import ALL, WindowTable
@@ -45,24 +46,20 @@ def _summary(site: Site, briefing: Briefing) -> Summary:
     for domain in sorted({run.domain for run in table.runs} - {""}):
         part = replace(table, runs=[run for run in table.runs if run.domain == domain])
         if part.class_counts(fitted_roles(briefing)).any():
-            domains[domain] = _spread(part, briefing, 0).by_class
+            domains[domain] = spread_of(part, briefing, 0).by_class
     apart = divisible(domains.values(), site.min_windows) if domains else np.array([])
     return Summary(
         moments=Moments.total(moments),
         levels=np.sum(histograms, axis=0),
-        spread=_spread(table, briefing, site.min_windows),
+        spread=spread_of(table, briefing, site.min_windows),
         domains={domain: totals.only(apart) for domain, totals in domains.items()},
     )
 
 
-def _spread(table: WindowTable, briefing: Briefing, least: float) -> Spread:
-    # The mean of waveforms says nothing, so their levels stand in for them.
-    columns = (
-        slice(-1, None) if briefing.plan.is_waveform else slice(-1 - briefing.plan.raw_samples)
-    )
+def spread_of(table: WindowTable, briefing: Briefing, least: float) -> Spread:
     return Spread.of(
         (
-            (condition, stored[..., columns], labels)
+            (condition, summed_values(stored, briefing.plan), labels)
             for condition, part in table.by_condition().items()
             for stored, labels in part.stored_chunks(fitted_roles(briefing))
         ),

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from fedfault.codec import Payload, Sums
+from fedfault.diagnosis.beliefs import BayesianMetrics
 from fedfault.diagnosis.scores import Scores
 from fedfault.signals.splits import SplitKind
 
@@ -114,3 +115,4 @@ class Metrics(Payload):
     anchors: list[AnchorMetrics] = []
     stacking: Stacking | None = None
     events: list[Event] = []
+    bayesian: BayesianMetrics | None = None

@@ -9,11 +9,13 @@ import numpy as np
 from pydantic import Field
 
 from fedfault.codec import Payload
+from fedfault.diagnosis.beliefs import Interval, as_interval, intervals
 from fedfault.diagnosis.tally import probabilities
 from fedfault.models.discriminant import Discriminant
-from fedfault.models.neural import SiteNetworks
+from fedfault.models.site_networks import SiteNetworks, Withheld, posteriors_in
 from fedfault.models.stack import Single, Stack
 from fedfault.signals.cache import feature_blocks
+from fedfault.signals.centres import Centres, summed_values
 from fedfault.signals.clips import Clip, by_file
 from fedfault.signals.levels import LevelRange, clipped_channel
 from fedfault.signals.manifest import Row, spelling_key
@@ -22,7 +24,7 @@ from fedfault.signals.readers import open_recording
 from fedfault.signals.recording import Recording
 from fedfault.signals.scaling import Scaler
 
-Classifier = Single | Stack
+Classifier = Single | Stack | Withheld
 _SCORING = Lock()  # files are read in parallel, but a network sets torch's global state
 
 
@@ -33,6 +35,7 @@ class Verdict(Payload):
     review: bool
     reason: str  # why it needs review, else empty
     probabilities: dict[str, float]
+    intervals: dict[str, Interval] | None = None  # of a Bayesian model
 
 
 class Model(Payload):
@@ -43,6 +46,7 @@ class Model(Payload):
     temperature: float
     review_below: float
     levels: LevelRange
+    centres: Centres | None = None  # a discriminant needs none
     distance_limit: float | None
 
     def diagnose(self, rows: Sequence[Row]) -> list[Verdict]:
@@ -57,15 +61,23 @@ class Model(Payload):
         classifier, domain = self.classifier, self.plan.domain_of(row.site, row.condition)
         if isinstance(classifier, SiteNetworks):
             classifier = classifier.networks.get(spelling_key(row.site), classifier)
-        scores, levels, distances = [], [], []
+        posteriors, scores, levels, distances = posteriors_in(classifier), [], [], []
         for features, block_levels in feature_blocks(clip, recording):
             scaled = self.scaler(features, domain)
-            with _SCORING:
-                scores.append(classifier.scores(scaled))
+            if posteriors:
+                scores.append(np.concatenate([each.sampled(scaled).sum(0) for each in posteriors]))
+            else:
+                with _SCORING:
+                    scores.append(classifier.scores(scaled).sum(0, keepdims=True))
             levels.append(block_levels)
             if isinstance(classifier, Discriminant):
                 distances.append(classifier.distances(scaled))
-        chances = probabilities(np.concatenate(scores).mean(0), self.temperature)
+            elif self.centres:
+                stored = np.dstack([features, block_levels])
+                distances.append(self.centres.distances(summed_values(stored, self.plan)))
+        drawn = probabilities(np.sum(scores, axis=0) / sum(map(len, levels)), self.temperature)
+        chances = drawn.mean(0)  # a model that is not Bayesian has a single draw
+        spans = map(as_interval, intervals(drawn)) if posteriors else None
 
         names = [recording.header.channels[position].name for position in clip.positions]
         samples = recording.blocks(clip.span.start, clip.span.stop, clip.positions)
@@ -92,4 +104,5 @@ class Model(Payload):
             review=bool(reason),
             reason=reason,
             probabilities=dict(zip(self.classes, chances.tolist(), strict=True)),
+            intervals=dict(zip(self.classes, spans, strict=True)) if spans else None,
         )

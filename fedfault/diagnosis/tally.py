@@ -29,19 +29,19 @@ class Tally(Sums):
 
     @classmethod
     def of(cls, scores: Array, labels: Array, distances: Array | None = None) -> "Tally":
-        classes, guess = scores.shape[1], scores.argmax(1)
-        brier, reliability = [], []
+        """`scores` are (windows, classes) or, of a Bayesian model, (windows, draws, classes)."""
+        drawn, classes = scores if scores.ndim == 3 else scores[:, None], scores.shape[-1]
+        guess, brier, reliability = probabilities(drawn, 1).mean(1).argmax(1), [], []
         for temperature in TEMPERATURES:
-            chances = probabilities(scores, temperature)
+            chances = probabilities(drawn, temperature).mean(1)
             brier.append(((chances - np.eye(classes)[labels]) ** 2).sum())
             cells = 2 * confidence_bins(chances.max(1)) + (guess == labels)
             reliability.append(np.bincount(cells, minlength=2 * CONFIDENCE_BINS).reshape(-1, 2))
-        bounded = np.clip([] if distances is None else distances, *DISTANCE_EDGES[[0, -1]])
         return cls(
             confusion=confusion_of(labels, guess, classes),
             brier=np.array(brier),
             reliability=np.array(reliability),
-            distances=np.histogram(bounded, DISTANCE_EDGES)[0],
+            distances=distance_counts(np.zeros(0) if distances is None else distances),
         )
 
     @classmethod
@@ -56,9 +56,14 @@ class Tally(Sums):
         """
         return int(self.brier.argmin())
 
-    def distance_limit(self) -> float | None:
-        """A margin beyond the distance within which 95 % of the windows lay."""
-        if not self.distances.any():
-            return None
-        within = self.distances.cumsum() >= 0.95 * self.distances.sum()
-        return float(_DISTANCE_MARGIN * DISTANCE_EDGES[within.argmax() + 1])
+
+def distance_counts(distances: Array) -> Array:
+    return np.histogram(np.clip(distances, *DISTANCE_EDGES[[0, -1]]), DISTANCE_EDGES)[0]
+
+
+def distance_limit(counts: Array) -> float | None:
+    """A margin beyond the distance within which 95 % of the windows lay."""
+    if not counts.any():
+        return None
+    within = counts.cumsum() >= 0.95 * counts.sum()
+    return float(_DISTANCE_MARGIN * DISTANCE_EDGES[within.argmax() + 1])

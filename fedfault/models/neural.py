@@ -3,8 +3,6 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-
 from fedfault.codec import Array, Payload
 
 if TYPE_CHECKING:
@@ -54,16 +52,3 @@ class Network(Payload):
 
     def scores(self, features: Array) -> Array:
         return self._network.scores(features)
-
-
-class SiteNetworks(Payload):
-    """A network per site."""
-
-    kind: Literal["site_networks"] = "site_networks"
-    networks: dict[str, Network]  # by the spelling key of the site's name
-
-    def scores(self, features: Array) -> Array:
-        """For a recording of none of the sites: the mean of their probabilities."""
-        scores = np.stack([network.scores(features) for network in self.networks.values()])
-        chances = scores - np.logaddexp.reduce(scores, axis=2, keepdims=True)
-        return np.asarray(np.logaddexp.reduce(chances, axis=0))

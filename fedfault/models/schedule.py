@@ -10,6 +10,7 @@ from fedfault.codec import Payload
 class Schedule(Payload):
     local_epochs: int = Field(2, ge=1)
     min_local_epochs: int | None = Field(None, ge=1)
+    max_local_steps: int | None = Field(None, ge=1)
     batch_size: int = Field(32, ge=1)
     optimizer: Literal["sgd", "adam"] = "sgd"
     learning_rate: float = Field(0.05, gt=0)

@@ -7,11 +7,13 @@ import numpy as np
 from pydantic import Field
 
 from fedfault.codec import Array, Payload
+from fedfault.models.bayesian.posterior import Posterior
 from fedfault.models.discriminant import Discriminant, Linear
-from fedfault.models.neural import Network, SiteNetworks
+from fedfault.models.neural import Network
+from fedfault.models.site_networks import SiteNetworks
 from fedfault.models.trees import Trees
 
-Single = Discriminant | Network | SiteNetworks | Trees
+Single = Discriminant | Network | Posterior | SiteNetworks | Trees
 Learner = Trees | Linear
 
 _UNKNOWN = -1e5  # a score below this means that the model was never shown the class

@@ -1,6 +1,6 @@
 """Tree ensembles for the pooled baselines, stored in their libraries' own formats, not pickled."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +13,7 @@ from fedfault.errors import InputError
 
 TREES = ("random_forest", "xgboost", "lightgbm", "catboost")
 _TREE_COUNT = 100
+_ONE_THREAD_VALUES = 2**21  # up to this size threads gain little, and on a busy machine cost much
 _LEAST_CHANCE = 1e-4  # no tree may have voted for a class, and its score is a logarithm
 
 
@@ -82,11 +83,11 @@ class Trees(Payload):
         if self.name == "xgboost":
             import xgboost
 
-            return xgboost.Booster(model_file=bytearray(content)).inplace_predict
+            return xgboost.Booster({"nthread": 1}, model_file=bytearray(content)).inplace_predict
         if self.name == "lightgbm":
             import lightgbm
 
-            return lightgbm.Booster(model_str=content.decode()).predict
+            return partial(lightgbm.Booster(model_str=content.decode()).predict, num_threads=1)
         if self.name == "catboost":
             import catboost
 
@@ -100,18 +101,18 @@ def _table(features: Array) -> Array:
 
 def _fit(name: str, table: Array, labels: Array, classes: int, seed: int) -> bytes:
     """A hundred trees or boosting rounds, otherwise with the library's defaults."""
+    threads = 1 if table.size <= _ONE_THREAD_VALUES else -1
     if name == "xgboost":
         import xgboost
 
         settings = {"objective": "multi:softprob", "num_class": classes, "seed": seed}
-        return bytes(
-            xgboost.train(settings, xgboost.DMatrix(table, labels), _TREE_COUNT).save_raw()
-        )
+        rows = xgboost.DMatrix(table, labels, nthread=threads)
+        return bytes(xgboost.train(settings | {"nthread": threads}, rows, _TREE_COUNT).save_raw())
     if name == "lightgbm":
         import lightgbm
 
         settings = {"objective": "multiclass", "num_class": classes, "seed": seed, "verbose": -1}
-        settings |= {"deterministic": True, "force_col_wise": True}
+        settings |= {"deterministic": True, "force_col_wise": True, "n_jobs": threads}
         booster = lightgbm.train(settings, lightgbm.Dataset(table, labels), _TREE_COUNT)
         return str(booster.model_to_string()).encode()
     if name == "catboost":
@@ -119,7 +120,7 @@ def _fit(name: str, table: Array, labels: Array, classes: int, seed: int) -> byt
 
         model = catboost.CatBoostClassifier(
             _TREE_COUNT, learning_rate=0.1, loss_function="MultiClass", random_seed=seed,
-            verbose=False, allow_writing_files=False,
+            verbose=False, allow_writing_files=False, thread_count=threads,
         )  # fmt: skip
         with TemporaryDirectory() as folder:
             model.fit(table, labels).save_model(f"{folder}/model")

@@ -9,6 +9,7 @@ from fedfault.diagnosis.metrics import (
     Metrics,
     Scenario,
     SiteMetrics,
+    Stacking,
 )
 
 SCENARIOS: dict[Scenario, tuple[str, str]] = {
@@ -97,6 +98,14 @@ def basis_notes(metrics: Metrics) -> list[str]:
     return notes
 
 
+def stacking_verdict(stacking: Stacking) -> str:
+    if stacking.kept:
+        gain = "as it helps" if stacking.helps else "as the recipe says, though it may not help"
+        return f"The model is the {stacking.stacker} stack, {gain}: {stacking.reason}."
+    without = "The stack is not used" if stacking.stack is not None else "There is no stack"
+    return f"The model is the best member ({stacking.best_member}). {without}: {stacking.reason}."
+
+
 def left_out(metrics: Metrics, site: SiteMetrics) -> float | None:
     """The score on a site's recordings of a model that never saw them, where there is one."""
     unseen = metrics.validation and metrics.validation.basis == "unseen_site"
@@ -112,6 +121,8 @@ def cautions(metrics: Metrics, most: int = 4) -> list[str]:
         absences.setdefault((each.site, each.reason), []).append(when)
     for (site, reason), times in absences.items():
         notes.append(f"{site} was left out of {_some(times, most)}: {reason}.")
+    if lost := [anchor.name for anchor in metrics.anchors if anchor.status == "lost"]:
+        notes.append(f"Anchors lost during the run: {_some(lost, most)}.")
     losing = [
         f"{site.name} ({site.change_at_home:+.2f})"
         for site in metrics.sites

@@ -56,7 +56,7 @@ def main(grid: Grid, context: Context) -> None:
         for number, (strategy, start) in enumerate(starts, 1):
             federation.quorum, folder = strategy.quorum, job.folder.of_member(number)
             trained.append((strategy, run_rounds(strategy, federation, start, folder, membership)))
-        model, metrics = conclude(trained, federation, offers)
+        model, metrics = conclude(trained, federation, offers, job.folder.record())
         if job.resume:  # only now, so that a finished run stays usable if more rounds fail
             _write_settings(job, opening, starts[0][0])
         job.folder.finish(model, metrics)
@@ -113,6 +113,7 @@ def _starting_point(
 ) -> tuple[FaultStrategy, Checkpoint]:
     strategy = strategy_class(briefing.recipe)(briefing)
     strategy.cloud, strategy.sites = federation, federation.sites()
+    strategy.holdings = {site: census.windows for site, census in opening.censuses.items()}
     if not checkpoint:
         if earlier and isinstance(strategy, Specialists):
             arrays = strategy.extending(earlier)

@@ -8,6 +8,7 @@ from fedfault.diagnosis.metrics import CLEAR_CHANGE, AnchorMetrics, Stacking, Tr
 from fedfault.diagnosis.model import Classifier
 from fedfault.diagnosis.scores import macro_f1
 from fedfault.diagnosis.tally import Tally
+from fedfault.models.site_networks import Withheld
 from fedfault.models.stack import Learner, Member, Stack
 from fedfault.signals.features import columns_of
 from fedfault.strategies.panel import Candidate, Judgement
@@ -19,7 +20,7 @@ MEAN = "mean of the members"
 class Choice:
     """Models are known by their position in a judgement: the members, their mean, the stack.
 
-    A difference within CLEAR_CHANGE is a tie, and goes to the simpler or the earlier model.
+    A difference within the `margin` is a tie, and goes to the simpler or the earlier model.
     """
 
     def __init__(
@@ -36,13 +37,16 @@ class Choice:
         self.candidates = [candidate for own in entries for candidate in own]
         self._owners = [number for number, own in enumerate(entries) for _ in own]
         by_model = zip(*(each.unseen or each.held_out for each in judgements.values()), strict=True)
-        self.f1 = [macro_f1(Tally.total(list(tallies)).confusion) for tallies in by_model]
+        confusions = [Tally.total(list(tallies)).confusion for tallies in by_model]
+        self.f1 = [macro_f1(confusion) for confusion in confusions]
         self.rivals = list(range(len(self.candidates)))
         if not any(each.whole for each in self.candidates):
             self.rivals.insert(0, len(self.candidates))
         top = max(self.f1[position] or 0 for position in self.rivals)
-        self.best = next(n for n in self.rivals if (self.f1[n] or 0) >= top - CLEAR_CHANGE)
-        self.helps = learner is not None and (self.f1[-1] or 0) > top + CLEAR_CHANGE
+        error = np.sqrt(top * (1 - top) / max(confusions[0].sum(), 1))
+        self.margin = max(CLEAR_CHANGE, 2 * float(error))
+        self.best = next(n for n in self.rivals if (self.f1[n] or 0) >= top - self.margin)
+        self.helps = learner is not None and (self.f1[-1] or 0) > top + self.margin
         self.kept = learner is not None and (self.helps or briefing.recipe.keep_stack == "always")
 
     @property
@@ -59,7 +63,7 @@ class Choice:
 
     def classifier(self, of_lead: Classifier) -> Classifier:
         plan = self.briefing.plan
-        if self._plain and not isinstance(of_lead, Stack):
+        if self._plain and not isinstance(of_lead, Stack | Withheld):
             columns = columns_of(plan, self.candidates[self.best].features)
             if columns is None:
                 return of_lead
@@ -93,8 +97,10 @@ class Choice:
             reason = "no window was held out to judge it on"
         else:
             top = max(self.f1[position] or 0 for position in self.rivals)
-            verdict = "clearly" if self.helps else "not clearly"
-            reason = f"its macro-F1 of {stack:.2f} is {verdict} above the members' best, {top:.2f}"
+            reason = (
+                f"it scored {stack:.2f} against the members' best of {top:.2f}, and a gain counts "
+                f"from {self.margin:.2f}"
+            )
         unseen = any(each.unseen for each in self.judgements.values())
         return Stacking(
             stacker=recipe.meta_learner,

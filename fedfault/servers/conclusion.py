@@ -2,25 +2,34 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from fedfault import progress
 from fedfault.diagnosis.metrics import Metrics
 from fedfault.diagnosis.model import Classifier, Model
+from fedfault.diagnosis.run_folder import RunRecord
 from fedfault.diagnosis.scores import macro_f1
-from fedfault.diagnosis.tally import TEMPERATURES, Tally
+from fedfault.diagnosis.tally import TEMPERATURES, Tally, distance_limit
+from fedfault.models.discriminant import Discriminant
 from fedfault.servers.assessment import Assessment
 from fedfault.servers.choice import Choice
 from fedfault.servers.federation import Federation
 from fedfault.servers.offers import Offers
 from fedfault.servers.rounds import Checkpoint, with_score
 from fedfault.servers.stacking import stack
+from fedfault.signals.centres import Whereabouts
+from fedfault.signals.spread import ClassTotals
 from fedfault.strategies.base import FaultStrategy
-from fedfault.strategies.payloads import SiteValidation, flaw_of, to_record, unpacked
+from fedfault.strategies.exact import Exact
+from fedfault.strategies.payloads import SiteValidation, adding, flaw_of, to_record, unpacked
 
 
 def conclude(
-    trained: Sequence[tuple[FaultStrategy, Checkpoint]], federation: Federation, offers: Offers
+    trained: Sequence[tuple[FaultStrategy, Checkpoint]],
+    federation: Federation,
+    offers: Offers,
+    record: RunRecord,
 ) -> tuple[Model, Metrics]:
     """`trained` has the recipe's own strategy first, then each further member's."""
     strategies, opening = [strategy for strategy, _ in trained], trained[0][1].opening
@@ -33,9 +42,15 @@ def conclude(
             entries = [s.candidates(own) for s, own in zip(strategies, arrays, strict=True)]
             choice = stack(entries, opening, federation, offers)
         lead = choice.lead if choice else 0
-        results = _validate(strategies[lead], arrays[lead], federation, opening.sites)
+        # A discriminant has distances of its own.
+        known = (
+            None if isinstance(strategies[lead], Exact) and not choice else _whereabouts(federation)
+        )
+        results = _validate(strategies[lead], arrays[lead], federation, opening.sites, known)
     strategy, held_out = strategies[lead], Tally.total([result.federated for result in results])
     classifier: Classifier = strategy.classifier(strategy.after_validation(arrays[lead], results))
+    distances = [result.distances for result in results if result.distances is not None]
+    bayesian = strategy.bayesian_metrics(arrays[lead], results)
     if choice:
         classifier = choice.classifier(classifier)
         results = [choice.validation(*each) for each in zip(opening.sites, results, strict=True)]
@@ -44,6 +59,7 @@ def conclude(
     assessment = Assessment(briefing, members, results, baseline=strategy.simulation_only)
     positions, traffic = {name: n for n, name in enumerate(opening.sites)}, federation.traffic()
     topology = strategies[0].topology(arrays[0])
+    centres = known.centres() if known and not isinstance(classifier, Discriminant) else None
     assert briefing.scaler
     model = Model(
         classes=briefing.classes,
@@ -53,8 +69,12 @@ def conclude(
         temperature=TEMPERATURES[assessment.tally.best],
         review_below=recipe.review_below,
         levels=opening.levels,
-        distance_limit=assessment.tally.distance_limit(),
+        centres=centres,
+        distance_limit=distance_limit(
+            np.sum(distances, 0) if centres else assessment.tally.distances
+        ),
     )
+    strategy.deliver(arrays[lead], model, record)
     return model, Metrics(
         strategy=recipe.strategy,
         model=recipe.model,
@@ -73,11 +93,25 @@ def conclude(
         anchors=[choice.scored(anchor, traffic) for anchor in topology] if choice else [],
         stacking=choice.findings() if choice else None,
         events=federation.events,
+        bayesian=bayesian,
+    )
+
+
+def _whereabouts(federation: Federation) -> Whereabouts:
+    spreads = federation.spreads.values()
+    return Whereabouts(
+        by_class=ClassTotals.total([spread.by_class for spread in spreads]),
+        squares=np.sum([spread.squares for spread in spreads], axis=0),
+        sites=list(federation.spreads),
     )
 
 
 def _validate(
-    strategy: FaultStrategy, arrays: ArrayRecord, federation: Federation, sites: Sequence[str]
+    strategy: FaultStrategy,
+    arrays: ArrayRecord,
+    federation: Federation,
+    sites: Sequence[str],
+    known: Whereabouts | None,
 ) -> list[SiteValidation]:
     """A result for each of these sites, an empty one where it gave none."""
     silence = SiteValidation(federated=Tally.empty(strategy.classes), alone=None)
@@ -86,7 +120,9 @@ def _validate(
     def flaw(content: RecordDict) -> str | None:
         return flaw_of(dict(unpacked(content, SiteValidation).federated), shapes)
 
-    messages = strategy.configure_evaluate(strategy.rounds, arrays, ConfigRecord(), federation)
+    messages = [*strategy.configure_evaluate(strategy.rounds, arrays, ConfigRecord(), federation)]
+    for message in messages:
+        message.content = adding(message.content, known) if known else message.content
     answers = {
         federation.names[reply.metadata.src_node_id]: unpacked(reply.content, SiteValidation)
         for reply in federation.exchange(messages, flaw)

@@ -12,6 +12,7 @@ from flwr.serverapp import Grid
 from fedfault.codec import Payload
 from fedfault.diagnosis.metrics import Absence, Event, Traffic
 from fedfault.errors import InputError, RunError
+from fedfault.signals.spread import Spread
 from fedfault.strategies.payloads import SiteError, carrying, unpacked
 
 P = TypeVar("P", bound=Payload)
@@ -49,6 +50,7 @@ class Federation(BareGrid):
         self.members: list[int] = []
         self.anchors: dict[int, str] = {}
         self.wishes: dict[str, str] = {}  # the anchor that a site's manifest names
+        self.spreads: dict[str, Spread] = {}  # by site; too large for every checkpoint
         self.events: list[Event] = []
         self.earlier_traffic: dict[str, Traffic] = {}  # of a run that resumes, by name
         self.exchanges = 0

@@ -1,12 +1,12 @@
 """Edges and anchors that join or leave between rounds."""
 
-from flwr.app import Message, RecordDict
+from flwr.app import Message
 
 from fedfault.servers.federation import Federation
 from fedfault.servers.offers import Offers
 from fedfault.servers.opening import Opening, counts_of
 from fedfault.signals.manifest import spelling_key
-from fedfault.strategies.payloads import Census, carrying, unpacked
+from fedfault.strategies.payloads import Census, carrying, sound, unpacked
 
 
 class Membership:
@@ -24,6 +24,9 @@ class Membership:
         self._waiting = set(sites) - set(known)
         censuses = federation.ask(known, "census", opening.briefing, Census)
         federation.members = [node for node in known if sites[node].site in opening.sites]
+        federation.spreads = {
+            sites[n].site: c.summary.spread for n, c in censuses.items() if c.summary
+        }
         return not federation.members or any(
             census.fingerprint != opening.censuses[sites[node].site].fingerprint
             for node, census in censuses.items()
@@ -71,7 +74,7 @@ class Membership:
             else:
                 messages.append(Message(carrying(briefing), node, "query.census"))
         censuses, sites = dict(opening.censuses), set(opening.sites)
-        for reply in federation.exchange(messages, _flaw, number, 0) if messages else ():
+        for reply in federation.exchange(messages, sound(Census), number, 0) if messages else ():
             node, census = reply.metadata.src_node_id, unpacked(reply.content, Census)
             name = federation.names[node]
             if census.fingerprint != censuses.get(name, census).fingerprint:
@@ -81,6 +84,7 @@ class Membership:
             else:
                 censuses[name], sites = counts_of(census), sites | {name}
                 federation.members.append(node)
+                federation.spreads[name] = census.summary.spread
                 federation.note(number, "joined", f"{name} joined.")
         federation.members.sort(key=lambda node: spelling_key(federation.names[node]))
         fingerprints = sorted(census.fingerprint for census in censuses.values())
@@ -95,7 +99,3 @@ class Membership:
     def _turn_away(self, node: int, number: int, reason: str) -> None:
         text = f"{self.federation.names[node]} could not join: {reason}."
         self.federation.note(number, "refused", text)
-
-
-def _flaw(content: RecordDict) -> None:
-    unpacked(content, Census)

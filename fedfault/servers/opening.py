@@ -84,6 +84,8 @@ def open_run(federation: Federation, job: Job, met: Offers, earlier: Model | Non
     }
     federation.members = list(givers)
     spreads = {federation.names[node]: summary.spread for node, summary in givers.items()}
+    kept = np.isin(briefing.classes, classes)
+    federation.spreads = {site: spread.of_classes(kept) for site, spread in spreads.items()}
     return Opening(
         briefing=briefing.model_copy(update=agreed),
         levels=LevelRange.of(np.sum([summary.levels for summary in givers.values()], axis=0)),

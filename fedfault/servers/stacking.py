@@ -1,11 +1,12 @@
 """The stage after training: a meta-learner is fitted, and the sites judge it beside the members."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 from flwr.app import Message, RecordDict
 
+from fedfault import parallel
 from fedfault.diagnosis.tally import Tally
 from fedfault.errors import InputError, RunError
 from fedfault.models.meta_learner import LogitMoments, Stacker, fit_learner
@@ -16,6 +17,8 @@ from fedfault.servers.offers import Offers
 from fedfault.servers.opening import Opening
 from fedfault.strategies.panel import Candidate, Fitted, Judgement, Judges, Panel, Summed
 from fedfault.strategies.payloads import Briefing, adding, carrying, flaw_of, unpacked
+
+_LEAST_WINDOWS = 8  # of each class; on fewer, a stack learns the quirks of those that judge it
 
 
 def stack(
@@ -36,9 +39,12 @@ def stack(
         learners = [learner := _from_anchor(briefing, panel, federation, offers)]
     elif recipe.meta_learner:
         moments = _moments(briefing, panel, federation)
-        if (counts := LogitMoments.total(list(moments.values())).counts).all():
+        counts = LogitMoments.total(list(moments.values())).counts
+        if counts.min() >= (1 if recipe.keep_stack == "always" else _LEAST_WINDOWS):
             fit = partial(_fit, recipe.meta_learner, briefing.seed, not panel.unseen)
-            learner, (learners, others) = fit(list(moments.values())), _cross_fit(fit, moments)
+            halves, others = _halves(moments)
+            sets = [list(moments.values()), *halves]
+            learner, *learners = parallel.each(fit, sets, "  meta-learners", threaded=True)
             judges |= others
         else:
             obstacle = f"too few windows of {briefing.classes[counts.argmin()]} were held out"
@@ -67,18 +73,18 @@ def _fit(stacker: Stacker, seed: int, widen: bool, parts: list[LogitMoments]) ->
     return fit_learner(stacker, *draws, seed)
 
 
-def _cross_fit(
-    fit: Callable[[list[LogitMoments]], Learner], moments: Mapping[int, LogitMoments]
-) -> tuple[list[Learner], dict[int, list[int]]]:
-    """A learner for each half of the sites that hold a class, and which judges whom.
+def _halves(
+    moments: Mapping[int, LogitMoments],
+) -> tuple[list[list[LogitMoments]], dict[int, list[int]]]:
+    """Two halves of the sites that hold each class, and for each site the half that it is not in.
 
-    A class of a single site is in both halves.
+    A class of a single site is in both.
     """
     holds = np.array([each.counts > 0 for each in moments.values()])
-    halves, alone = (holds.cumsum(0) + 1) % 2, holds.sum(0) == 1
-    pairs = list(zip(moments.values(), halves, strict=True))
-    learners = [fit([part.only(alone | (own == half)) for part, own in pairs]) for half in (0, 1)]
-    return learners, dict(zip(moments, (1 - halves).tolist(), strict=True))
+    sides, alone = (holds.cumsum(0) + 1) % 2, holds.sum(0) == 1
+    pairs = list(zip(moments.values(), sides, strict=True))
+    halves = [[part.only(alone | (own == side)) for part, own in pairs] for side in (0, 1)]
+    return halves, dict(zip(moments, (1 - sides).tolist(), strict=True))
 
 
 def _from_anchor(

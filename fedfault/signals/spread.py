@@ -75,6 +75,11 @@ class Spread(Payload):
             cells=sum(part.groups for part in parts),
         )
 
+    def of_classes(self, kept: Array) -> "Spread":
+        """Without the classes that no site gave."""
+        by_class = ClassTotals(**{name: values[kept] for name, values in self.by_class})
+        return self.model_copy(update={"by_class": by_class})
+
 
 def domain_offsets(domains: Mapping[str, ClassTotals]) -> dict[str, Array]:
     """What each site or condition adds to every class: least squares on feature = class + domain.

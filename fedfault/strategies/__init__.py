@@ -9,17 +9,28 @@ from fedfault.strategies.anchors import Anchors
 from fedfault.strategies.base import FaultStrategy
 from fedfault.strategies.borrowed import Borrowed
 from fedfault.strategies.exact import Exact
+from fedfault.strategies.fedag import FedAg
 from fedfault.strategies.local import Local
 from fedfault.strategies.optimisers import OPTIMISERS
 from fedfault.strategies.pooled import Pooled, PooledTrees
 from fedfault.strategies.recipe import Recipe
+from fedfault.strategies.ring import Ring
+from fedfault.strategies.ring_channels import RingAlone, RingChannels, RingVariance
 from fedfault.strategies.specialists import Specialists
 
+BAYESIAN_STRATEGIES: dict[str, type[FaultStrategy]] = {
+    "ring": Ring,
+    "ring-channels": RingChannels,
+    "ring-variance": RingVariance,
+    "fedag": FedAg,
+    "ring-alone": RingAlone,
+}
 STRATEGIES: dict[str, type[FaultStrategy]] = {
     "exact": Exact,
     **OPTIMISERS,
     "anchors": Anchors,
     "specialists": Specialists,
+    **BAYESIAN_STRATEGIES,
     "local": Local,
     "pooled": Pooled,
 }

@@ -12,10 +12,13 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedfault.codec import Array, Payload
+from fedfault.diagnosis.beliefs import BayesianMetrics
 from fedfault.diagnosis.metrics import AnchorMetrics
-from fedfault.diagnosis.model import Classifier
+from fedfault.diagnosis.model import Classifier, Model
+from fedfault.diagnosis.run_folder import RunRecord
 from fedfault.diagnosis.scores import macro_f1
 from fedfault.errors import InputError
+from fedfault.models.site_networks import Withheld
 from fedfault.models.stack import Stack
 from fedfault.signals.features import feature_shape
 from fedfault.strategies.panel import Candidate
@@ -100,6 +103,7 @@ class FaultStrategy(Strategy):
         self.shape = feature_shape(briefing.view)
         self.state: dict[str, Array] = {}
         self.sites: dict[int, str] = {}  # in the cloud: names by node, in the order of the names
+        self.holdings: dict[str, dict[str, int]] = {}  # in the cloud: windows by site and class
 
     @classmethod
     @abstractmethod
@@ -142,7 +146,7 @@ class FaultStrategy(Strategy):
     def candidates(self, arrays: ArrayRecord) -> list[Candidate]:
         """The members that it brings to a stack."""
         classifier, recipe = self.classifier(arrays), self.recipe
-        if self.fits_held_out or isinstance(classifier, Stack):
+        if self.fits_held_out or isinstance(classifier, Stack | Withheld):
             raise InputError(f"{recipe.strategy} cannot be stacked. Set stacker=none.")
         return [Candidate(name=recipe.model, features=recipe.features, model=classifier)]
 
@@ -158,6 +162,14 @@ class FaultStrategy(Strategy):
         self, arrays: ArrayRecord, results: Sequence[SiteValidation]
     ) -> ArrayRecord:
         return arrays
+
+    def bayesian_metrics(
+        self, arrays: ArrayRecord, results: Sequence[SiteValidation]
+    ) -> BayesianMetrics | None:
+        return None
+
+    def deliver(self, arrays: ArrayRecord, model: Model, record: RunRecord) -> None:
+        """The very last step, in which the sites may be given the finished model."""
 
     def answer_at_site(self, site: Site, content: RecordDict) -> Payload:
         raise NotImplementedError("this strategy asks no questions of its own")

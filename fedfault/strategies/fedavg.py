@@ -69,7 +69,7 @@ class FedAvg(NeuralStrategy):
 
     def train_at_site(self, site: Site, content: RecordDict) -> RecordDict:
         local = self.local_round(site, content)
-        check = RoundCheck(confusion=local.confusion(local.network))
+        check = RoundCheck(confusion=site.held_out_confusion(local.network.scores))
         trained = local.train(self.loss(local), lambda values: self.correction(local, values))
         metrics = {WEIGHT: local.training_windows, LOSS: trained.loss, STEPS: trained.steps}
         return RecordDict(

@@ -6,7 +6,8 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 
 from fedfault.errors import InputError
-from fedfault.models.neural import Network, SiteNetworks, Weights
+from fedfault.models.neural import Network, Weights
+from fedfault.models.site_networks import SiteNetworks
 from fedfault.signals.manifest import spelling_key
 from fedfault.strategies.base import Update
 from fedfault.strategies.fedavg import FedAvg

@@ -4,16 +4,15 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cached_property
 from itertools import islice
+from math import inf
 from typing import TYPE_CHECKING
 
 import numpy as np
 from flwr.app import RecordDict
 
-from fedfault.codec import Array
-from fedfault.diagnosis.scores import confusion_of
 from fedfault.models.neural import Architecture
 from fedfault.signals.manifest import spelling_key
-from fedfault.signals.table import HELD_OUT, TRAIN
+from fedfault.signals.table import TRAIN
 from fedfault.strategies.payloads import ARRAYS, CONFIG, ROUND, Briefing, from_record
 from fedfault.strategies.site import Site
 
@@ -46,16 +45,15 @@ class LocalRound:
         self.network = self._new_network().load(self.received)
         self.start: Tensor = self.network.parameters.clone()  # the global parameters
         self.steps = 0  # taken so far
+        self.watchers: list[Callable[[LocalRound], None]] = [*filter(None, [after_epoch.get()])]
 
     def loss(self) -> "Loss":
         from fedfault.models import losses
 
         if not self.recipe.distillation:
-            return losses.classification(self.network, self._class_weights)
+            return losses.classification(self.network, self.class_weights)
         teacher = self._new_network().load(self.received)
-        return losses.distilled(
-            self.network, self._class_weights, teacher, self.recipe.distillation
-        )
+        return losses.distilled(self.network, self.class_weights, teacher, self.recipe.distillation)
 
     def train(self, loss: "Loss", correction: "Correction") -> "Trained":
         from fedfault.models.training import epochs
@@ -65,8 +63,10 @@ class LocalRound:
         passes = epochs(self.network, self.site.windows, self.recipe, random, loss, correction)
         for trained in islice(passes, count):
             self.steps = trained.steps
-            if watch := after_epoch.get():
+            for watch in self.watchers:
                 watch(self)
+            if self.steps >= (self.recipe.max_local_steps or inf):
+                break
         return trained
 
     def train_alone(self) -> "FlatNetwork":
@@ -75,27 +75,19 @@ class LocalRound:
         from fedfault.models.training import epochs
 
         network, random = self._new_network(), self.site.random(self.briefing.seed, 0)
-        loss = losses.classification(network, self._class_weights)
+        loss = losses.classification(network, self.class_weights)
         passes = epochs(network, self.site.windows, self.recipe, random, loss)
         for trained in islice(passes, self.recipe.rounds * self.recipe.local_epochs):
             if trained.loss < _CONVERGED:
                 break
         return network
 
-    def confusion(self, network: "FlatNetwork") -> Array:
-        """On the held-out windows."""
-        classes = self.architecture.classes
-        confusion = np.zeros((classes, classes), np.int64)
-        for features, labels in self.site.windows.chunks(HELD_OUT):
-            confusion += confusion_of(labels, network.scores(features).argmax(1), classes)
-        return confusion
-
     @property
     def training_windows(self) -> int:
         return int(self.site.windows.class_counts(TRAIN).sum())
 
     @cached_property
-    def _class_weights(self) -> "Tensor | None":
+    def class_weights(self) -> "Tensor | None":
         """By the federation's counts, so that all sites minimise parts of one loss."""
         wanted, counts = self.recipe.class_weights, np.array(self.briefing.class_windows)
         if isinstance(wanted, dict):

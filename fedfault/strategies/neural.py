@@ -8,8 +8,10 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
+from fedfault.codec import Payload
 from fedfault.diagnosis.model import Classifier
 from fedfault.errors import InputError, suggest
+from fedfault.models.bayesian.layers import BAYESIAN
 from fedfault.models.discriminant import ClassSums
 from fedfault.models.neural import NETWORKS, Architecture, Network, Weights
 from fedfault.models.trees import TREES
@@ -49,6 +51,7 @@ class NeuralStrategy(FaultStrategy):
         if model not in NETWORKS and not is_import_path(model):
             mends = {
                 "lda": "Use --strategy exact.",
+                BAYESIAN: "Use --strategy ring, or fedag.",
                 **dict.fromkeys(TREES, "Use --strategy pooled."),
             }
             mend = mends.get(model) or suggest(model, NETWORKS)
@@ -86,7 +89,9 @@ class NeuralStrategy(FaultStrategy):
         alone = local.train_alone()
         if self.recipe.refit:
             refit.refit(alone, [refit.embedding_sums(alone, site, TRAIN)], self.recipe.shrinkage)
-        return SiteValidation(federated=tally, alone=local.confusion(alone), rest=rest)
+        return SiteValidation(
+            federated=tally, alone=site.held_out_confusion(alone.scores), rest=rest
+        )
 
     def before_validation(self, arrays: ArrayRecord, grid: Grid) -> ArrayRecord:
         if not self.recipe.refit:
@@ -98,7 +103,7 @@ class NeuralStrategy(FaultStrategy):
         self._training_sums = refit.refit(network, parts, self.recipe.shrinkage)
         return to_record(network.weights())
 
-    def answer_at_site(self, site: Site, content: RecordDict) -> ClassSums:
+    def answer_at_site(self, site: Site, content: RecordDict) -> Payload:
         return refit.embedding_sums(self.local_round(site, content).network, site, TRAIN)
 
     def after_validation(

@@ -3,7 +3,7 @@
 Nothing here describes a single window or names a file.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import TypeVar
 
@@ -11,7 +11,8 @@ import numpy as np
 from flwr.app import Array as FlowerArray
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
-from fedfault.codec import Array, Payload
+from fedfault.codec import Array, Payload, Sums
+from fedfault.diagnosis.beliefs import Beliefs
 from fedfault.diagnosis.tally import Tally
 from fedfault.models.discriminant import ClassSums
 from fedfault.signals.plan import Plan
@@ -118,12 +119,24 @@ class RoundCheck(Payload):
     confusion: Array
 
 
+class Insight(Sums):
+    """What a site finds in a Bayesian model."""
+
+    beliefs: Beliefs
+    published: Array  # each channel's importance by Algorithm 1
+    evidence: Array
+    falls: Array  # summed over windows: what the true class loses when a channel is shuffled
+    shuffled: int  # windows
+
+
 class SiteValidation(Payload):
     federated: Tally  # on the site's held-out windows
     alone: Array | None  # the confusion there of a model trained at this site only
     unseen: Tally | None = None  # on all its windows, of a federated model that never saw them
     guests: dict[int, Array] = {}  # other sites' own models on those, by position
     rest: ClassSums | None = None  # for a refit: its embeddings' sums over what was held out
+    insight: Insight | None = None
+    distances: Array | None = None  # windows by their distance from the classes' centres
 
 
 def packed(*payloads: Payload, onto: ConfigRecord | None = None) -> ConfigRecord:
@@ -148,6 +161,15 @@ def unpacked(content: RecordDict, kind: type[P]) -> P:
     if not isinstance(data, bytes):
         raise ValueError(f"the message carries no {kind.__name__}")
     return kind.from_bytes(data)
+
+
+def sound(kind: type[Payload]) -> Callable[[RecordDict], None]:
+    """A check of replies that only asks whether they carry such a payload."""
+
+    def check(content: RecordDict) -> None:
+        unpacked(content, kind)
+
+    return check
 
 
 def flaw_of(arrays: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]]) -> str | None:

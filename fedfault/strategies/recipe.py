@@ -77,6 +77,14 @@ class Recipe(CommonKeys, Schedule):
     merge_every: int = Field(1, ge=0)
     min_group: int = Field(2, ge=2)
 
+    kl_weight: float | None = Field(None, gt=0)
+    draws: int = Field(100, ge=2, le=10_000)
+    damping: float = Field(0.3, ge=0, lt=1)
+    warm_up: bool = False
+    importance: Literal["evidence", "published"] = "evidence"
+    variance_limit: float = Field(1.0, gt=0)
+    release: bool = True
+
     options: dict[str, Any] = {}
     wrapper: str | None = None
     wrapper_options: dict[str, Any] = {}

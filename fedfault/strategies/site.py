@@ -10,6 +10,7 @@ from zlib import crc32
 import numpy as np
 
 from fedfault.codec import Array, Payload
+from fedfault.diagnosis.scores import confusion_of
 from fedfault.diagnosis.tally import Tally
 from fedfault.errors import InputError
 from fedfault.signals.table import HELD_OUT, WindowTable
@@ -32,7 +33,8 @@ class Node:
         return Keys.kept_in(self.key_file)
 
     def saved_rounds(self) -> list[int]:
-        return sorted(int(file.stem.rsplit("-")[-1]) for file in self._files())
+        files = self.folder.glob(f"v{STATE_FORMAT}-round-*")
+        return sorted(int(file.stem.rsplit("-")[-1]) for file in files)
 
     def save(self, server_round: int, state: Payload, based_on: int) -> None:
         """Keep the state that a round gave. It counts only once the cloud names that round.
@@ -41,8 +43,8 @@ class Node:
         that, for a run that resumes from its last checkpoint but one.
         """
         write_atomically(self._file(server_round), state.to_bytes())
-        for file in [file for file in self._files() if file < self._file(based_on)][:-1]:
-            file.unlink()
+        for number in [number for number in self.saved_rounds() if number < based_on][:-1]:
+            self._file(number).unlink()
 
     def load(self, server_round: int, kind: type[P]) -> P:
         try:
@@ -52,9 +54,6 @@ class Node:
                 f"{self._file(server_round)}: the site's state is missing or damaged. "
                 "Restore it, or start a new run."
             ) from error
-
-    def _files(self) -> list[Path]:
-        return sorted(self.folder.glob(f"v{STATE_FORMAT}-round-*"))
 
     def _file(self, server_round: int) -> Path:
         return self.folder / f"v{STATE_FORMAT}-round-{server_round:05}.safetensors"
@@ -80,3 +79,10 @@ class Site(Node):
         for features, labels in self.windows.chunks(HELD_OUT):
             tally += Tally.of(scores_of(features), labels)
         return tally
+
+    def held_out_confusion(self, scores_of: Callable[[Array], Array]) -> Array:
+        classes = len(self.windows.classes)
+        confusion = np.zeros((classes, classes), np.int64)
+        for features, labels in self.windows.chunks(HELD_OUT):
+            confusion += confusion_of(labels, scores_of(features).argmax(1), classes)
+        return confusion

@@ -13,7 +13,7 @@ from fedfault.models.trees import TREES
 from fedfault.reports.document import Document, Estimate, Line, Plot, Section, Table
 from fedfault.signals.cache import Cache
 from fedfault.signals.manifest import read_manifest, spelling_key
-from fedfault.strategies import STRATEGIES, strategy_class
+from fedfault.strategies import BAYESIAN_STRATEGIES, STRATEGIES, strategy_class
 from fedfault.strategies.recipe import read_recipe, resolve
 from fedfault.studies.design import Design, Request, by_method
 from fedfault.studies.material import Material, fingerprint
@@ -27,8 +27,10 @@ def of_strategies(request: Request) -> Design:
         raise InputError("This study compares strategies. Choose them with --only, not --strategy.")
     # What only a federated network can follow is taken back for the others.
     own = {"exact": ["model=lda", "alignment=none"], "local": ["refit=false"]}
-    methods = {name: (name, own.get(name, [])) for name in request.only or STRATEGIES}
-    return _design("strategies", request, methods)
+    own |= {"anchors": ["refit=false"], "specialists": ["refit=false", "model=cnn1d"]}
+    usual = [name for name in STRATEGIES if name not in BAYESIAN_STRATEGIES]  # they have a study
+    methods = {name: (name, own.get(name, [])) for name in request.only or usual}
+    return compare("strategies", request, methods)
 
 
 def of_models(request: Request) -> Design:
@@ -39,10 +41,13 @@ def of_models(request: Request) -> Design:
         if name not in TREES:  # a misspelt name is no finding, so it is refused at once
             recipe = resolve(read_recipe(strategy), [f"model={name}"], strategy)
             strategy_class(recipe).check(recipe)
-    return _design("models", request, methods)
+    return compare("models", request, methods)
 
 
-def _design(name: str, request: Request, methods: dict[str, Method]) -> Design:
+def compare(
+    name: str, request: Request, methods: dict[str, Method], hold_out: bool = False
+) -> Design:
+    """Unless they `hold_out` windows of their own, the methods train on all but the test rows."""
     rows = read_manifest(request.manifest, ["label", "site"])
     given = read_manifest(request.test, ["label"]) if request.test else []
     given = [row for row in given or rows if row.split == "test"] or given
@@ -66,8 +71,7 @@ def _design(name: str, request: Request, methods: dict[str, Method]) -> Design:
         else:
             train, test = material.split(seed, lambda row: spelling_key(row.site))
             data["", seed] = ([each.row() for each in train], [each.row() for each in test])
-    # The test rows are apart already, so no method loses windows to a validation of its own.
-    common = [*request.settings, *material.fixed_settings(), "holdout=0"]
+    common = [*request.settings, *material.fixed_settings(), *([] if hold_out else ["holdout=0"])]
     trials = [
         Trial(method=method, seed=seed, strategy=strategy, settings=[*common, *settings])
         for seed in range(request.seeds)

@@ -14,15 +14,16 @@ from fedfault.reports.page import render_document
 from fedfault.signals.manifest import write_manifest
 from fedfault.spreadsheet import to_csv
 from fedfault.storage import require_empty, sole_writer, write_atomically
-from fedfault.studies import comparison, heterogeneity
+from fedfault.studies import comparison, heterogeneity, stackers
 from fedfault.studies.design import Design, Request
 from fedfault.studies.heterogeneity_findings import forgetting
-from fedfault.studies.trial import Failure, Result, attempt, data_files, result_file
+from fedfault.studies.trial import Failure, Result, Trial, attempt, data_files, result_file
 
 STUDY_FORMAT = 1
 STUDIES = {
     "strategies": comparison.of_strategies,
     "models": comparison.of_models,
+    "stackers": stackers.design,
     "heterogeneity": heterogeneity.design,
 }
 
@@ -85,12 +86,14 @@ def _outcomes(folder: Path, design: Design, jobs: int) -> list[Result | Failure]
         for trial in design.trials
         if (file := result_file(folder, trial)).exists()
     }
-    pending = [trial for trial in design.trials if trial.name() not in outcomes]
+    pending: dict[str, list[Trial]] = {}
+    for trial in (trial for trial in design.trials if trial.name() not in outcomes):
+        pending.setdefault(trial.base().name(), []).append(trial)
     workers = Parallel(max(1, min(jobs, len(pending))), return_as="generator_unordered")
     with progress.bar("Trials", len(design.trials)) as set_done:
         set_done(len(outcomes))
-        for outcome in workers(delayed(attempt)(folder, trial) for trial in pending):
-            outcomes[outcome.trial.name()] = outcome
+        for done in workers(delayed(attempt)(folder, trials) for trials in pending.values()):
+            outcomes |= {outcome.trial.name(): outcome for outcome in done}
             set_done(len(outcomes))
     return [outcomes[trial.name()] for trial in design.trials]
 

@@ -9,7 +9,7 @@ from fedfault.clients.config import cache_home
 from fedfault.codec import Array
 from fedfault.diagnosis.model import Classifier
 from fedfault.diagnosis.scores import Scores, confusion_of
-from fedfault.models.neural import SiteNetworks
+from fedfault.models.site_networks import SiteNetworks
 from fedfault.signals.cache import Cache, window_bytes
 from fedfault.signals.features import feature_shape
 from fedfault.signals.manifest import Row, by_site, first_spellings, spelling_key
@@ -42,12 +42,12 @@ class Exam:
     def accuracy(self, scores_of: Callable[[Array], Array]) -> float:
         return float((scores_of(self.features).argmax(1) == self.labels).mean())
 
-    def overall(self, classifier: Classifier) -> Scores:
+    def overall(self, classifier: Classifier, columns: Array | None = None) -> Scores:
         """With a model per site, each sits the whole exam and all their answers count."""
         models = (
             classifier.networks.values() if isinstance(classifier, SiteNetworks) else [classifier]
         )
-        confusions = [self._confusion(model, slice(None)) for model in models]
+        confusions = [self._confusion(model, slice(None), columns) for model in models]
         return Scores.of(np.sum(confusions, axis=0), self.classes)
 
     def per_site(self, classifier: Classifier) -> dict[str, Scores]:
@@ -71,6 +71,9 @@ class Exam:
             times.append(time.perf_counter() - start)
         return float(1000 * np.median(times))
 
-    def _confusion(self, classifier: Classifier, windows: Array | slice) -> Array:
-        guess = classifier.scores(self.features[windows]).argmax(1)
+    def _confusion(
+        self, classifier: Classifier, windows: Array | slice, columns: Array | None = None
+    ) -> Array:
+        features = self.features[windows]
+        guess = classifier.scores(features if columns is None else features[..., columns]).argmax(1)
         return confusion_of(self.labels[windows], guess, len(self.classes))

@@ -2,6 +2,7 @@
 
 import inspect
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from fedfault.codec import Payload
@@ -13,6 +14,7 @@ from fedfault.plugins import is_import_path, load_class
 from fedfault.runtime.launch import launch
 from fedfault.servers.rounds import Checkpoint
 from fedfault.signals.cache import key_of
+from fedfault.signals.features import columns_of
 from fedfault.signals.manifest import read_manifest
 from fedfault.storage import write_atomically
 from fedfault.strategies import strategy_class
@@ -30,9 +32,16 @@ class Trial(Payload):
     strategy: str
     settings: list[str]
     watch_epochs: bool = False
+    restacks: int = 0  # how many of the last settings concern only the stacking stage
 
     def recipe(self) -> Recipe:
         return resolve(read_recipe(self.strategy), self.settings, self.strategy)
+
+    def base(self) -> "Trial":
+        """Trials that differ only in their stacker share one run, and so the very same members."""
+        if not self.restacks:
+            return self
+        return self.model_copy(update={"method": "", "settings": self.settings[: -self.restacks]})
 
     def name(self) -> str:
         """Of its folder; it changes with the recipe's file, a plug-in's, and the version too."""
@@ -52,6 +61,7 @@ class Result(Payload):
     bytes_sent: int | None  # by all sites together; None for a baseline
     inference_ms: float
     resembles: Scenario | None
+    stack_helps: bool | None = None  # by the run's own validation
 
 
 class Failure(Payload):
@@ -69,20 +79,23 @@ def result_file(folder: Path, trial: Trial) -> Path:
     return folder / "results" / f"{trial.name()}.json"
 
 
-def attempt(folder: Path, trial: Trial) -> Result | Failure:
-    """A method that refuses these features, or diverges, must not end the comparison."""
-    try:
-        result = _run(folder, trial)
-    except (InputError, RunError) as error:
-        return Failure(trial=trial, reason=str(error))
-    write_atomically(result_file(folder, trial), result.model_dump_json())
-    shutil.rmtree(folder / "runs" / trial.name())
-    return result
+def attempt(folder: Path, trials: Sequence[Trial]) -> list[Result | Failure]:
+    """Trials of one base. A method that refuses these features, or diverges, ends only itself."""
+    outcomes: list[Result | Failure] = []
+    for trial in trials:
+        try:
+            outcomes.append(_run(folder, trial))
+            write_atomically(result_file(folder, trial), outcomes[-1].model_dump_json())
+        except (InputError, RunError) as error:
+            outcomes.append(Failure(trial=trial, reason=str(error)))
+    if any(isinstance(outcome, Result) for outcome in outcomes):
+        shutil.rmtree(folder / "runs" / trials[0].base().name())
+    return outcomes
 
 
 def _run(folder: Path, trial: Trial) -> Result:
     train, test = data_files(folder, trial.scenario, trial.seed)
-    test_rows, out = read_manifest(test), folder / "runs" / trial.name()
+    test_rows, out = read_manifest(test), folder / "runs" / trial.base().name()
     epochs: dict[str, list[float]] = {}
     exams: list[Exam] = []
 
@@ -106,8 +119,10 @@ def _run(folder: Path, trial: Trial) -> Result:
         exams = exams or [Exam(test_rows, briefing)]
         strategy = strategy_class(briefing.recipe)(briefing)
         strategy.sites = dict(enumerate(checkpoint.opening.sites))
-        by_round.append(exams[0].overall(strategy.classifier(to_record(checkpoint.arrays))))
+        own = strategy.classifier(to_record(checkpoint.arrays))
+        by_round.append(exams[0].overall(own, columns_of(briefing.plan, briefing.recipe.features)))
     classifier, metrics = run.model.classifier, run.metrics
+    stacking = metrics.stacking
     return Result(
         trial=trial,
         overall=exams[0].overall(classifier),
@@ -117,5 +132,6 @@ def _run(folder: Path, trial: Trial) -> Result:
         accuracy_by_epoch=epochs,
         bytes_sent=None if strategy.simulation_only else sum(s.traffic.sent for s in metrics.sites),
         inference_ms=exams[0].milliseconds(classifier),
+        stack_helps=stacking.helps if stacking and stacking.stacker else None,
         resembles=metrics.heterogeneity.scenario if metrics.heterogeneity else None,
     )

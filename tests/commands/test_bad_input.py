@@ -105,7 +105,7 @@ def test_an_existing_out_is_left_alone(plants, exact_run, tmp_path):
 def test_a_folder_that_is_no_readable_run(plants, exact_run, tmp_path):
     assert_refused(command("predict", tmp_path, plants.later), "not a run folder")
     record = (exact_run.path / "run.json").read_text()
-    (tmp_path / "run.json").write_text(record.replace('"format": 1', '"format": 99'))
+    (tmp_path / "run.json").write_text(record.replace('"format": 2', '"format": 99'))
     assert_refused(command("predict", tmp_path, plants.later), "format 99", "Upgrade")
     (tmp_path / "run.json").write_text(record)
     (tmp_path / "model.safetensors").write_bytes(b"half a model")

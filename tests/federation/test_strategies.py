@@ -25,12 +25,12 @@ NORMED = "model=tests.federation.plugins:Normed"
 
 
 def nodes_for(name, manifest):
-    nodes = simulated_nodes(manifest)
+    nodes = simulated_nodes(manifest, anchors=2 * STRATEGIES[name].uses_anchors)
     return [{**nodes[0], "num-partitions": 1}] if name == "pooled" else nodes
 
 
 def test_every_strategy_has_a_commented_recipe():
-    assert set(shipped_recipes()) == {"default", *STRATEGIES}
+    assert set(shipped_recipes()) == {"default", "paper-a", "paper-b", *STRATEGIES}
     assert all(path.read_text().startswith("# ") for path in shipped_recipes().values())
 
 
@@ -46,6 +46,8 @@ def test_it_is_a_flower_strategy_that_learns_and_reports(plants, tmp_path, name)
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_it_resumes_to_the_same_model_after_replies_were_lost(plants, tmp_path, name):
     settings = ["rounds=4"] if name == "exact" else ["rounds=4", "participation=0.6", NORMED]
+    settings = [*settings[:2], "within=fedadam"] if name == "specialists" else settings
+    settings += ["within=scaffold", "merge_every=3"] if name == "anchors" else []
     whole = fedfault.train(plants.history, tmp_path / "whole", strategy=name, settings=settings)
 
     def interrupt(message, reply):  # after the site has trained, and saved its state

@@ -3,6 +3,7 @@
 from torch import nn
 
 from fedfault.errors import InputError
+from fedfault.models.bayesian.layers import BAYESIAN
 from fedfault.models.networks.cnn1d import cnn1d
 from fedfault.models.networks.cnn2d import cnn2d
 from fedfault.models.networks.mlp import mlp
@@ -19,6 +20,10 @@ _BUILDERS = {each.__name__: each for each in (cnn1d, cnn2d, gru, lstm, tcn, tran
 def build(architecture: Architecture) -> nn.Module:
     if architecture.specialists:
         return Specialists(architecture)
+    if architecture.name == BAYESIAN:
+        from fedfault.models.bayesian.variational import BayesianCnn  # Pyro is slow to import
+
+        return BayesianCnn(architecture)
     if architecture.name in _BUILDERS:
         return _BUILDERS[architecture.name](architecture)
     module: type[nn.Module] = load_class(architecture.name, nn.Module)
