@@ -76,7 +76,8 @@ def main(folder: Path) -> None:
     print(f"{seconds_a_round(run.path):.2f} s a round,", end=" ")
     print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB at most")
     print(f"Macro-F1 on new events with the stack: {run.evaluate(later).macro_f1:.3f}")
-    run = fedfault.train(history, run.path, settings={"stacker": "none"}, resume=True)
+    members = run.model.classifier.model_copy(update={"learner": None})
+    run.model = run.model.model_copy(update={"classifier": members})
     print(f"Without it: {run.evaluate(later).macro_f1:.3f}")
 
 

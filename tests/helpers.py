@@ -12,6 +12,8 @@ from fedfault.servers.app import app as server_app
 from fedfault.signals.plan import Plan
 from fedfault.signals.readers import open_recording
 from fedfault.signals.recording import Channel
+from fedfault.strategies.payloads import carries, unpacked
+from fedfault.strategies.ring_site import Leg
 
 ROOT = Path(__file__).parent.parent
 FEDFAULT = str(Path(sysconfig.get_path("scripts"), "fedfault"))
@@ -55,9 +57,10 @@ def weights_of(run):
 def _weights(classifier):
     if classifier.kind == "stack":
         return np.concatenate([_weights(each.classifier).ravel() for each in classifier.members])
-    if classifier.kind in ("network", "site_networks"):
-        networks = [classifier] if classifier.kind == "network" else classifier.networks.values()
-        return np.concatenate([values for each in networks for values in each.weights.values()])
+    if classifier.kind == "site_networks":
+        return np.concatenate([_weights(each) for each in classifier.networks.values()])
+    if classifier.kind in ("network", "bayesian"):
+        return np.concatenate(list(dict(classifier.weights).values()))
     return np.column_stack([classifier.weights, classifier.bias])
 
 
@@ -68,6 +71,9 @@ def findings(run):
 
 
 def is_round(message, number):
+    """For a ring, the number is that of a hop."""
+    if carries(message.content, Leg):
+        return unpacked(message.content, Leg).hop == number
     config = message.content.config_records["config"]
     return message.metadata.message_type == "train" and config["server-round"] == number
 

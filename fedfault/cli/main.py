@@ -167,7 +167,7 @@ def evaluate(
 
 @app.command()
 def study(
-    name: Annotated[str, Argument(help="strategies, models, stackers or heterogeneity.")],
+    name: Annotated[str, Argument(help="strategies, models, stackers, bayesian or heterogeneity.")],
     manifest: Annotated[Path, Argument(help="A table with path, label and site columns.")],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder, or one to continue.")],
     test: Annotated[Path | None, Option(metavar="MANIFEST", help="Score on these rows.")] = None,
@@ -185,6 +185,9 @@ def study(
     ] = None,
     settings: Settings = None,
     seeds: Annotated[int, Option(min=1)] = 3,
+    sites: Annotated[
+        str, Option(metavar="RATIO|manifest", help="For bayesian.", show_default="2:1:1")
+    ] = "",
     jobs: Annotated[int | None, Option(min=1, help="Trials at once.", show_default="cores")] = None,
 ) -> None:
     """Compare methods fairly on your recordings."""
@@ -199,6 +202,7 @@ def study(
         settings=settings or (),
         only=only.replace(",", " ").split(),
         seeds=seeds,
+        sites=sites,
         jobs=jobs,
     )
     tables.show_study(result)

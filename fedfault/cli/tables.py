@@ -15,6 +15,7 @@ from fedfault.diagnosis.metrics import SiteMetrics
 from fedfault.diagnosis.model import Verdict
 from fedfault.diagnosis.run import Run
 from fedfault.errors import printable
+from fedfault.models.site_networks import Withheld
 from fedfault.reports import findings
 from fedfault.reports.findings import figure
 from fedfault.spreadsheet import to_csv
@@ -66,6 +67,11 @@ def show_run(run: Run) -> None:
         ]
         show_table(["Anchor", "Status", "Macro-F1", "Aggregates"], rows)
         say()
+    if metrics.bayesian and len(channels := metrics.bayesian.channels) > 1:
+        ranked = sorted(channels, key=lambda each: -each.evidence)[:_GAINS_SHOWN]
+        say(f"Channels by evidence: {', '.join(f'{c.name} ({c.evidence:.0%})' for c in ranked)}.")
+    if isinstance(run.model.classifier, Withheld):
+        say(f"Only the sites have the model: {run.folder.site_state / run.model.classifier.folder}")
     if metrics.stacking:
         say(findings.stacking_verdict(metrics.stacking))
     for note in findings.basis_notes(metrics):
@@ -110,17 +116,25 @@ def show_study(study: "Study") -> None:
 def show_verdicts(verdicts: Sequence[Verdict], output: str) -> None:
     columns = ["path", "label", "confidence", "review", "reason"]
     if output == "json":
-        print(json.dumps([verdict.model_dump() for verdict in verdicts], indent=2))
+        print(json.dumps([verdict.model_dump(exclude_none=True) for verdict in verdicts], indent=2))
         return
     digits, words = (4, ("false", "true")) if output == "csv" else (2, ("", "yes"))
     rows = [
-        (each.path, each.label, f"{each.confidence:.{digits}f}", words[each.review], each.reason)
+        [each.path, each.label, f"{each.confidence:.{digits}f}", words[each.review], each.reason]
         for each in verdicts
     ]
+    spans = [each.intervals for each in verdicts if each.intervals]
     if output == "csv":
+        columns += [f"{k} {field}" for own in spans[:1] for k in own for field, _ in own[k]]
+        for row, own in zip(rows, spans, strict=False):
+            row += [f"{value:.4f}" for interval in own.values() for _, value in interval]
         print(to_csv([columns, *rows]), end="")
-    else:
-        show_table([column.capitalize() for column in columns], rows)
+        return
+    columns[3:3] = ["deviation", "95 % interval"] if spans else []
+    for row, own in zip(rows, spans, strict=False):
+        span = own[row[1]]
+        row[3:3] = [figure(span.deviation), f"{figure(span.low)} to {figure(span.high)}"]
+    show_table([column.capitalize() for column in columns], rows)
 
 
 def show_evaluation(result: Evaluation) -> None:

@@ -1,5 +1,7 @@
 """What a Bayesian model believes: its intervals, and sums of them that add up across sites."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fedfault.codec import Array, Payload, Sums
@@ -63,15 +65,19 @@ class Beliefs(Sums):
         others, own = np.pad(counts.cumsum(1), ((0, 0), (1, 0))) / counts.sum(1, keepdims=True)
         return Roc(false_alarms=others.tolist(), hits=own.tolist(), auc=np.trapezoid(own, others))
 
-    def mean_interval(self, label: int) -> Interval | None:
-        windows = self.odds[label, 1].sum()
-        return as_interval(self.spans[label] / windows) if windows else None
+    def by_class(self, classes: Sequence[str]) -> tuple[dict[str, Roc], dict[str, Interval]]:
+        """The ROC and the mean interval of each class that has windows."""
+        windows = self.odds[:, 1].sum(1)
+        return (
+            {name: roc for k, name in enumerate(classes) if (roc := self.roc(k))},
+            {classes[k]: as_interval(self.spans[k] / n) for k, n in enumerate(windows) if n},
+        )
 
 
 class ChannelImportance(Payload):
     name: str
     published: float  # its share of the classes, by Algorithm 1
-    evidence: float  # its share of what the first layer has learnt
+    evidence: float  # its share by the default rule
     permutation: float | None  # the fall in the true class's probability when it is shuffled
     passed: bool = False  # whether its weights went round the ring
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedfault.diagnosis.model import Verdict
 from fedfault.diagnosis.scores import Scores, confusion_of
-from fedfault.diagnosis.tally import confidence_bins
+from fedfault.diagnosis.tally import calibration_error
 from fedfault.signals.manifest import Row, first_spellings, spelling_key
 
 
@@ -27,13 +27,12 @@ def evaluate(rows: Sequence[Row], verdicts: Sequence[Verdict], known: Sequence[s
     truth = np.array([numbers[spelling_key(row.label)] for row in rows])
     guess = np.array([numbers[spelling_key(verdict.label)] for verdict in verdicts])
     confidence = np.array([verdict.confidence for verdict in verdicts])
-    excess = np.bincount(confidence_bins(confidence), confidence - (truth == guess))
     confusion = confusion_of(truth, guess, len(names))
     site_of = np.array([spelling_key(row.site) for row in rows])
     return Evaluation(
         **dict(Scores.of(confusion, names)),
         clips=len(rows),
-        calibration_error=np.abs(excess).sum() / len(rows),
+        calibration_error=calibration_error(confidence, truth == guess),
         review_share=sum(verdict.review for verdict in verdicts) / len(rows),
         per_site={
             site: Scores.of(

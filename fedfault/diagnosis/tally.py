@@ -9,7 +9,9 @@ from fedfault.diagnosis.scores import confusion_of
 TEMPERATURES = np.geomspace(1, 1024, 31)
 CONFIDENCE_BINS = 10
 DISTANCE_EDGES = np.geomspace(0.25, 256, 81)
-_DISTANCE_MARGIN = 1.25
+# Beyond the distance that held 95 % of the windows. Centres heed no correlations, so a new fault
+# stands out less from them than from a discriminant's classes.
+DISCRIMINANT_MARGIN, CENTRES_MARGIN = 1.25, 1.1
 
 
 def probabilities(scores: Array, temperature: float) -> Array:
@@ -19,6 +21,13 @@ def probabilities(scores: Array, temperature: float) -> Array:
 
 def confidence_bins(confidence: Array) -> Array:
     return np.asarray(np.minimum((confidence * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1))
+
+
+def calibration_error(confidence: Array, right: Array) -> float:
+    """Expected, over ten bins of confidence."""
+    return float(
+        np.abs(np.bincount(confidence_bins(confidence), confidence - right)).sum() / len(right)
+    )
 
 
 class Tally(Sums):
@@ -61,9 +70,8 @@ def distance_counts(distances: Array) -> Array:
     return np.histogram(np.clip(distances, *DISTANCE_EDGES[[0, -1]]), DISTANCE_EDGES)[0]
 
 
-def distance_limit(counts: Array) -> float | None:
-    """A margin beyond the distance within which 95 % of the windows lay."""
+def distance_limit(counts: Array, margin: float) -> float | None:
     if not counts.any():
         return None
     within = counts.cumsum() >= 0.95 * counts.sum()
-    return float(_DISTANCE_MARGIN * DISTANCE_EDGES[within.argmax() + 1])
+    return float(margin * DISTANCE_EDGES[within.argmax() + 1])

@@ -50,12 +50,19 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Picture:
+    title: str
+    svg: str
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     note: str
     table: Table | None = None
     plots: Sequence[Plot] = ()
     on_terminal: bool = False
+    pictures: Sequence[Picture] = ()
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedfault.diagnosis.metrics import MIXED_SHARE, RELIABLE_F1
 from fedfault.diagnosis.run import Run
-from fedfault.reports import findings, plots
-from fedfault.reports.document import Document
+from fedfault.models.site_networks import posteriors_in
+from fedfault.reports import bayesian, findings, plots
+from fedfault.reports.document import Document, Section
 
 
 def render(run: Run) -> str:
@@ -17,11 +18,21 @@ def render(run: Run) -> str:
         metrics=metrics,
         model=run.model,
         findings=findings,
+        plots=plots,
+        sections=_bayesian_sections(run),
         reliable=RELIABLE_F1,
         mixed_share=MIXED_SHARE,
         curves=plots.learning_curves(metrics.rounds),
         reliability=metrics.validation and plots.reliability(metrics.validation),
     )
+
+
+def _bayesian_sections(run: Run) -> list[Section]:
+    if not run.metrics.bayesian:
+        return []
+    posteriors = posteriors_in(run.model.classifier)
+    whose = "the first site's model" if len(posteriors) > 1 else ""
+    return bayesian.sections(run.metrics.bayesian, next(iter(posteriors), None), whose)
 
 
 def render_document(document: Document) -> str:

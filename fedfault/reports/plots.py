@@ -1,11 +1,12 @@
 """Plots as SVG, to go inside a page."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import matplotlib
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -90,13 +91,10 @@ def lines(plot: Plot) -> str:
                 axes.fill_between(line.x, runs.min(0), runs.max(0), color=colour, alpha=0.12, lw=0)
         axes.set_ylim(0, 1.02)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        axes.legend(
-            legend.values(),
-            legend,
-            fontsize=8,
-            ncols=3,
-            frameon=False,
-            loc="upper center",
-            bbox_to_anchor=(0.5, -0.2),
-        )
+        legend_below(axes, legend)
     return picture.svg
+
+
+def legend_below(axes: Axes, entries: Mapping[str, Artist]) -> None:
+    style = {"bbox_to_anchor": (0.5, -0.2), "fontsize": 8, "ncols": 3, "frameon": False}
+    axes.legend(entries.values(), entries, loc="upper center", **style)

@@ -10,7 +10,13 @@ from fedfault.diagnosis.metrics import Metrics
 from fedfault.diagnosis.model import Classifier, Model
 from fedfault.diagnosis.run_folder import RunRecord
 from fedfault.diagnosis.scores import macro_f1
-from fedfault.diagnosis.tally import TEMPERATURES, Tally, distance_limit
+from fedfault.diagnosis.tally import (
+    CENTRES_MARGIN,
+    DISCRIMINANT_MARGIN,
+    TEMPERATURES,
+    Tally,
+    distance_limit,
+)
 from fedfault.models.discriminant import Discriminant
 from fedfault.servers.assessment import Assessment
 from fedfault.servers.choice import Choice
@@ -70,9 +76,9 @@ def conclude(
         review_below=recipe.review_below,
         levels=opening.levels,
         centres=centres,
-        distance_limit=distance_limit(
-            np.sum(distances, 0) if centres else assessment.tally.distances
-        ),
+        distance_limit=distance_limit(np.sum(distances, 0), CENTRES_MARGIN)
+        if centres
+        else distance_limit(assessment.tally.distances, DISCRIMINANT_MARGIN),
     )
     strategy.deliver(arrays[lead], model, record)
     return model, Metrics(

@@ -1,8 +1,7 @@
 """What every strategy with the Bayesian CNN shares: its loss, its validation and its findings."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +15,7 @@ from fedfault.models.bayesian import importance
 from fedfault.models.bayesian.gaussians import Gaussians
 from fedfault.models.bayesian.layers import BAYESIAN, Layers
 from fedfault.models.bayesian.posterior import Posterior
+from fedfault.signals.splits import Role
 from fedfault.signals.table import HELD_OUT, TRAIN
 from fedfault.strategies.local_round import LocalRound
 from fedfault.strategies.neural import NeuralStrategy
@@ -27,8 +27,7 @@ if TYPE_CHECKING:
     from fedfault.models.training import Loss
 
 _AMPLE_WINDOWS = 5000  # at a site; with fewer, the prior would drown the data
-_CHECKED_WINDOWS = 512  # held-out ones, after each epoch and for each shuffled channel
-_SCORED_WINDOWS = 1024  # at a time, as each has a score per draw
+_CHECKED_WINDOWS = 512  # after each epoch, and for each channel's importance
 
 
 class Curve(Payload):
@@ -90,8 +89,8 @@ class BayesianStrategy(NeuralStrategy):
     def watch(self, local: LocalRound) -> Curve:
         """A curve that grows as the site trains."""
         curve = Curve(accuracy=[])
-        if sample := _held_out_sample(local.site):
-            features, labels = sample[0].astype(np.float32), sample[1]
+        features, labels = _sample(local.site, HELD_OUT)
+        if len(labels):
 
             def note(local: LocalRound) -> None:
                 mean = local.network.weights()["parameters"][: self.layers.size]
@@ -101,28 +100,26 @@ class BayesianStrategy(NeuralStrategy):
             local.watchers.append(note)
         return curve
 
-    def shares(self, weights: Gaussians) -> dict[str, Array]:
+    def shares(self, site: Site, weights: Gaussians) -> dict[str, Array]:
         """Each channel's importance, by each rule."""
         means, variances = self.layers.kernels(weights.mean), self.layers.kernels(weights.variance)
         traced = importance.traced(means, variances, self.recipe.variance_limit)
         return {
             "published": importance.votes(traced, self.shape[0]),
-            "evidence": importance.evidence(means, variances),
+            "evidence": importance.evidence(self.posterior(weights), *_sample(site, TRAIN)),
         }
 
     def validation_of(self, site: Site, weights: Gaussians) -> SiteValidation:
         posterior = self.posterior(weights)
         tally, beliefs = Tally.empty(self.classes), Beliefs.empty(self.classes)
         for chunk, chunk_labels in site.windows.chunks(HELD_OUT):
-            for start in range(0, len(chunk), _SCORED_WINDOWS):
-                part = slice(start, start + _SCORED_WINDOWS)
-                sampled, labels = posterior.sampled(chunk[part]), chunk_labels[part]
-                tally, beliefs = (
-                    tally + Tally.of(sampled, labels),
-                    beliefs + Beliefs.of(sampled, labels),
-                )
+            for sampled, labels in posterior.in_blocks(chunk, chunk_labels):
+                tally += Tally.of(sampled, labels)
+                beliefs += Beliefs.of(sampled, labels)
         falls, shuffled = self._shuffled(site, posterior)
-        insight = Insight(beliefs=beliefs, falls=falls, shuffled=shuffled, **self.shares(weights))
+        insight = Insight(
+            beliefs=beliefs, falls=falls, shuffled=shuffled, **self.shares(site, weights)
+        )
         one_class = np.count_nonzero(site.windows.class_counts(TRAIN)) < 2
         needless = one_class or self.simulation_only or not tally.confusion.any()
         return SiteValidation(
@@ -134,14 +131,11 @@ class BayesianStrategy(NeuralStrategy):
     ) -> BayesianMetrics | None:
         if not (insights := [result.insight for result in results if result.insight]):
             return None
-        total, classes = Insight.total(insights), self.briefing.classes
+        total = Insight.total(insights)
+        roc, intervals = total.beliefs.by_class(self.briefing.classes)
         return BayesianMetrics(
-            roc={name: roc for k, name in enumerate(classes) if (roc := total.beliefs.roc(k))},
-            intervals={
-                name: span
-                for k, name in enumerate(classes)
-                if (span := total.beliefs.mean_interval(k))
-            },
+            roc=roc,
+            intervals=intervals,
             channels=[
                 ChannelImportance(
                     name=channel.name,
@@ -171,8 +165,8 @@ class BayesianStrategy(NeuralStrategy):
 
     def _shuffled(self, site: Site, posterior: Posterior) -> tuple[Array, int]:
         """Permutation importance. Within one class a shuffle shows nothing, so none is made."""
-        falls, sample = np.zeros(self.shape[0]), _held_out_sample(site)
-        if not sample or len(set(sample[1])) < 2:
+        falls, sample = np.zeros(self.shape[0]), _sample(site, HELD_OUT)
+        if len(set(sample[1])) < 2:
             return falls, 0
         (features, labels), random = sample, site.random(self.briefing.seed, 0)
 
@@ -188,7 +182,7 @@ class BayesianStrategy(NeuralStrategy):
         return falls, len(labels)
 
 
-def _held_out_sample(site: Site) -> tuple[Array, Array] | None:
-    for features, labels in islice(site.windows.chunks(HELD_OUT, site.random(0, 0)), 1):
-        return features[:_CHECKED_WINDOWS], labels[:_CHECKED_WINDOWS]
-    return None
+def _sample(site: Site, roles: Collection[Role]) -> tuple[Array, Array]:
+    nothing = np.zeros(0), np.zeros(0)
+    features, labels = next(site.windows.chunks(roles, site.random(0, 0)), nothing)
+    return features[:_CHECKED_WINDOWS].astype(np.float32), labels[:_CHECKED_WINDOWS]

@@ -14,6 +14,7 @@ from fedfault.strategies.baton import Cargo
 from fedfault.strategies.payloads import sound, unpacked
 from fedfault.strategies.ring import Course, Ring
 from fedfault.strategies.ring_site import Ending, Reseal, Resealed
+from fedfault.strategies.site import Site
 
 
 class RingChannels(Ring):
@@ -50,5 +51,5 @@ class RingAlone(RingChannels):
 
     simulation_only = True
 
-    def chosen_channels(self, posterior: Gaussians) -> list[int]:
+    def chosen_channels(self, site: Site, posterior: Gaussians) -> list[int]:
         return []

@@ -102,14 +102,14 @@ class RingSite(BayesianStrategy):
     def validate_at_site(self, site: Site, content: RecordDict) -> SiteValidation:
         return self.validation_of(site, self._final(site, content))
 
-    def chosen_channels(self, posterior: Gaussians) -> list[int]:
+    def chosen_channels(self, site: Site, posterior: Gaussians) -> list[int]:
         rule = self.recipe.importance
-        return important(self.shares(posterior)[rule], rule)
+        return important(self.shares(site, posterior)[rule], rule)
 
     def _baton(self, site: Site, leg: Leg, posterior: Gaussians) -> Baton:
         if self.cargo == "posterior" or (leg.warming_up and self.recipe.warm_up):
             return Baton(sender=site.name, hop=leg.hop, cargo="posterior")
-        channels = self.chosen_channels(posterior) if leg.channels is None else leg.channels
+        channels = self.chosen_channels(site, posterior) if leg.channels is None else leg.channels
         return Baton(sender=site.name, hop=leg.hop, cargo=self.cargo, channels=channels)
 
     def _final(self, site: Site, content: RecordDict) -> Gaussians:

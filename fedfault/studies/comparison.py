@@ -1,6 +1,6 @@
 """`study strategies` and `study models`: several methods on the same training and test rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from math import hypot
@@ -12,11 +12,11 @@ from fedfault.models.neural import NETWORKS
 from fedfault.models.trees import TREES
 from fedfault.reports.document import Document, Estimate, Line, Plot, Section, Table
 from fedfault.signals.cache import Cache
-from fedfault.signals.manifest import read_manifest, spelling_key
+from fedfault.signals.manifest import Row, read_manifest, spelling_key
 from fedfault.strategies import BAYESIAN_STRATEGIES, STRATEGIES, strategy_class
 from fedfault.strategies.recipe import read_recipe, resolve
 from fedfault.studies.design import Design, Request, by_method
-from fedfault.studies.material import Material, fingerprint
+from fedfault.studies.material import Material, Stretch, fingerprint
 from fedfault.studies.trial import Result, Trial
 
 Method = tuple[str, list[str]]  # a recipe, and settings laid over the user's
@@ -45,10 +45,17 @@ def of_models(request: Request) -> Design:
 
 
 def compare(
-    name: str, request: Request, methods: dict[str, Method], hold_out: bool = False
+    name: str,
+    request: Request,
+    methods: dict[str, Method],
+    hold_out: bool = False,
+    deal: Callable[[Sequence[Stretch], int], list[Row]] | None = None,
 ) -> Design:
-    """Unless they `hold_out` windows of their own, the methods train on all but the test rows."""
-    rows = read_manifest(request.manifest, ["label", "site"])
+    """Unless they `hold_out` windows of their own, the methods train on all but the test rows.
+
+    With `deal`, the training rows get new sites for each seed.
+    """
+    rows = read_manifest(request.manifest, ["label"] if deal else ["label", "site"])
     given = read_manifest(request.test, ["label"]) if request.test else []
     given = [row for row in given or rows if row.split == "test"] or given
     recipe, *others = (
@@ -67,10 +74,14 @@ def compare(
     data = {}
     for seed in range(request.seeds):
         if given:
-            data["", seed] = ([replace(each.row, split="") for each in material.rows], given)
+            train, test = material.whole(), given
+            rows = [replace(each.row, split="") for each in material.rows]
         else:
-            train, test = material.split(seed, lambda row: spelling_key(row.site))
-            data["", seed] = ([each.row() for each in train], [each.row() for each in test])
+            train, kept = material.split(seed, lambda row: spelling_key(row.site))
+            rows, test = [each.row() for each in train], [each.row() for each in kept]
+        if deal:  # the test rows then belong to no site
+            rows, test = deal(train, seed), [replace(row, site="") for row in test]
+        data["", seed] = (rows, test)
     common = [*request.settings, *material.fixed_settings(), *([] if hold_out else ["holdout=0"])]
     trials = [
         Trial(method=method, seed=seed, strategy=strategy, settings=[*common, *settings])

@@ -14,7 +14,7 @@ from fedfault.reports.page import render_document
 from fedfault.signals.manifest import write_manifest
 from fedfault.spreadsheet import to_csv
 from fedfault.storage import require_empty, sole_writer, write_atomically
-from fedfault.studies import comparison, heterogeneity, stackers
+from fedfault.studies import bayesian, comparison, heterogeneity, stackers
 from fedfault.studies.design import Design, Request
 from fedfault.studies.heterogeneity_findings import forgetting
 from fedfault.studies.trial import Failure, Result, Trial, attempt, data_files, result_file
@@ -24,6 +24,7 @@ STUDIES = {
     "strategies": comparison.of_strategies,
     "models": comparison.of_models,
     "stackers": stackers.design,
+    "bayesian": bayesian.design,
     "heterogeneity": heterogeneity.design,
 }
 
@@ -67,6 +68,7 @@ def _begin(folder: Path, name: str, request: Request, design: Design) -> None:
         "recordings": design.fingerprint,
         "strategy": request.strategy,
         "settings": request.settings,
+        **({"sites": request.sites} if request.sites else {}),
     }
     record, text = folder / "study.json", json.dumps(identity, indent=2)
     if record.exists() and record.read_text() != text:
@@ -110,6 +112,9 @@ def _figures(results: Sequence[Result]) -> Iterator[Sequence[object]]:
         for site, scores in {"": result.overall, **result.per_site}.items():
             for metric in ("accuracy", "macro_f1", "weighted_f1"):
                 cells["site" if site else "overall", site, metric] = getattr(scores, metric)
+        if result.bayesian:
+            cells["overall", "", "calibration_error"] = result.bayesian.calibration_error
+            cells |= {("class", k, "auc"): roc.auc for k, roc in result.bayesian.roc.items()}
         for label, score in result.overall.per_class.items():
             for metric in ("precision", "recall", "f1"):
                 cells["class", label, metric] = getattr(score, metric)

@@ -17,6 +17,7 @@ class Request:
     settings: list[str]
     only: list[str]
     seeds: int
+    sites: str = ""
 
 
 @dataclass(frozen=True)

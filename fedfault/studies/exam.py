@@ -7,8 +7,11 @@ import numpy as np
 
 from fedfault.clients.config import cache_home
 from fedfault.codec import Array
+from fedfault.diagnosis.beliefs import Beliefs
 from fedfault.diagnosis.model import Classifier
 from fedfault.diagnosis.scores import Scores, confusion_of
+from fedfault.diagnosis.tally import Tally, calibration_error, confidence_bins, probabilities
+from fedfault.models.bayesian.posterior import Posterior
 from fedfault.models.site_networks import SiteNetworks
 from fedfault.signals.cache import Cache, window_bytes
 from fedfault.signals.features import feature_shape
@@ -59,6 +62,23 @@ class Exam:
             for name in by_site(self.rows)
             if (key := spelling_key(name))
         }
+
+    def beliefs(self, posteriors: Sequence[Posterior]) -> tuple[Beliefs, Array, float]:
+        """Also the wrong and right windows by confidence, and the calibration error."""
+        known = self.labels < (classes := posteriors[0].architecture.classes)
+        beliefs, reliability, outcomes = (
+            Beliefs.empty(classes),
+            Tally.empty(classes).reliability[0],
+            [],
+        )
+        for posterior in posteriors:
+            for sampled, labels in posterior.in_blocks(self.features[known], self.labels[known]):
+                beliefs += Beliefs.of(sampled, labels)
+                chances = probabilities(sampled, 1).mean(1)
+                outcomes.append((chances.max(1), chances.argmax(1) == labels))
+        confidence, right = map(np.concatenate, zip(*outcomes, strict=True))
+        np.add.at(reliability, (confidence_bins(confidence), right.astype(int)), 1)
+        return beliefs, reliability, calibration_error(confidence, right)
 
     def milliseconds(self, classifier: Classifier) -> float:
         """The median time to score one window's features."""

@@ -59,6 +59,9 @@ class Material:
         """Left open, these would be chosen anew from each trial's shorter rows."""
         return [f"sample_rate={self.plan.sample_rate!r}", f"window={self.plan.window}"]
 
+    def whole(self) -> list[Stretch]:
+        return [Stretch(each, each.clip.span.start, each.clip.span.stop) for each in self.rows]
+
     def require_apart(self, tests: Sequence[CachedRow]) -> None:
         trained: dict[str, list[CachedRow]] = {}
         for each in self.rows:

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedfault.codec import Payload
+from fedfault.diagnosis.beliefs import BayesianMetrics
 from fedfault.diagnosis.metrics import Scenario
 from fedfault.diagnosis.run import Run
 from fedfault.diagnosis.scores import Scores
 from fedfault.errors import InputError, RunError
+from fedfault.models.site_networks import Withheld, posteriors_in
 from fedfault.plugins import is_import_path, load_class
+from fedfault.reports.bayesian import layer_maps
 from fedfault.runtime.launch import launch
 from fedfault.servers.rounds import Checkpoint
 from fedfault.signals.cache import key_of
@@ -51,6 +54,14 @@ class Trial(Payload):
         return key_of(self.model_dump_json(), recipe.model_dump_json(), sources, __version__)[:12]
 
 
+class BayesianResult(BayesianMetrics):
+    """With ROC and intervals on the test windows."""
+
+    reliability: list[tuple[int, int]]  # wrong and right windows per tenth of confidence
+    calibration_error: float
+    maps: dict[str, list[list[float]]]
+
+
 class Result(Payload):
     trial: Trial
     overall: Scores
@@ -62,6 +73,7 @@ class Result(Payload):
     inference_ms: float
     resembles: Scenario | None
     stack_helps: bool | None = None  # by the run's own validation
+    bayesian: BayesianResult | None = None
 
 
 class Failure(Payload):
@@ -120,12 +132,15 @@ def _run(folder: Path, trial: Trial) -> Result:
         strategy = strategy_class(briefing.recipe)(briefing)
         strategy.sites = dict(enumerate(checkpoint.opening.sites))
         own = strategy.classifier(to_record(checkpoint.arrays))
-        by_round.append(exams[0].overall(own, columns_of(briefing.plan, briefing.recipe.features)))
+        if not isinstance(own, Withheld):  # a ring's model is in no checkpoint
+            columns = columns_of(briefing.plan, briefing.recipe.features)
+            by_round.append(exams[0].overall(own, columns))
     classifier, metrics = run.model.classifier, run.metrics
-    stacking = metrics.stacking
+    stacking, overall = metrics.stacking, exams[0].overall(classifier)
+    by_round = by_round or [overall]
     return Result(
         trial=trial,
-        overall=exams[0].overall(classifier),
+        overall=overall,
         per_site=exams[0].per_site(classifier),
         accuracy_by_round=[scores.accuracy for scores in by_round],
         macro_f1_by_round=[scores.macro_f1 for scores in by_round],
@@ -133,5 +148,20 @@ def _run(folder: Path, trial: Trial) -> Result:
         bytes_sent=None if strategy.simulation_only else sum(s.traffic.sent for s in metrics.sites),
         inference_ms=exams[0].milliseconds(classifier),
         stack_helps=stacking.helps if stacking and stacking.stacker else None,
+        bayesian=_bayesian(run, exams[0]),
         resembles=metrics.heterogeneity.scenario if metrics.heterogeneity else None,
+    )
+
+
+def _bayesian(run: Run, exam: Exam) -> BayesianResult | None:
+    posteriors, found = posteriors_in(run.model.classifier), run.metrics.bayesian
+    if not (posteriors and found):
+        return None
+    beliefs, reliability, error = exam.beliefs(posteriors)
+    roc, intervals = beliefs.by_class(run.model.classes)
+    return BayesianResult(
+        **dict(found) | {"roc": roc, "intervals": intervals},
+        reliability=reliability.tolist(),
+        calibration_error=error,
+        maps={k: v.astype(float).round(4).tolist() for k, v in layer_maps(posteriors[0]).items()},
     )

@@ -1,9 +1,14 @@
 """Modules and strategies that the tests plug in by import path."""
 
+import numpy as np
 import torch
 from torch import nn
 
+from fedfault.models.bayesian.gaussians import Natural
+from fedfault.signals.table import TRAIN
 from fedfault.strategies import OPTIMISERS
+from fedfault.strategies.bayesian import Curve
+from fedfault.strategies.ring import Ring
 
 
 class Point(nn.Module):
@@ -39,3 +44,13 @@ class Normed(nn.Sequential):
             nn.Dropout(0.1),
             nn.Linear(4 * length, classes),
         )
+
+
+class ConjugateRing(Ring):
+    """Every weight is the mean of each window's first feature plus 1, under noise of variance 1."""
+
+    def fit(self, site, number, prior, start):
+        seen = np.concatenate([x[:, 0, 0] + 1 for x, _ in site.windows.chunks(TRAIN)])
+        evidence = np.array([[len(seen)], [seen.sum()]]) / self.kl_weight
+        factor = Natural(precision=evidence[0], weighted_mean=evidence[1])
+        return (prior.natural() + factor).gaussians(), 0.0, Curve(accuracy=[])

@@ -18,6 +18,8 @@ pytestmark = pytest.mark.engines
 
 # SCAFFOLD is here because its sites keep state between messages.
 RECIPES = {"exact": [], "fedavg": ["rounds=2"], "scaffold": ["rounds=2"]}
+RECIPES["anchors"] = ["rounds=1", "anchors=1", "stacker=none"]
+RECIPES["ring"] = ["rounds=1", "local_epochs=2", "warm_up=false"]
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +30,7 @@ def two_sites(plants, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def deployment(two_sites, tmp_path_factory):
-    """A SuperLink, and two SuperNodes with a manifest, a cache and a home each."""
+    """A SuperLink, and two SuperNodes with a manifest, a cache and a home each, and an anchor."""
     folder, port = tmp_path_factory.mktemp("deployment"), free_port()
     cloud = FlowerHost(folder / "cloud", port, {})
     with ExitStack() as running:
@@ -40,6 +42,10 @@ def deployment(two_sites, tmp_path_factory):
             options = ["--superlink", f"127.0.0.1:{port}", "--port", str(free_port())]
             options += ["--node-config", f'manifest="{manifest}"']
             running.enter_context(host.program("flower-supernode", "--insecure", *options))
+        options = ["--superlink", f"127.0.0.1:{port}", "--port", str(free_port())]
+        options += ["--node-config", 'anchor="hub"']
+        host = FlowerHost(folder / "hub", port, {})
+        running.enter_context(host.program("flower-supernode", "--insecure", *options))
         yield cloud
 
 
@@ -67,12 +73,13 @@ def test_a_failed_deployed_run_is_known_to_have_failed(deployment, tmp_path):
     assert "Did you mean 'window'" in failure
 
 
-def test_the_ray_engine_gives_the_in_process_model_and_leaves_nothing_running(plants, tmp_path):
-    options = ["--strategy", "scaffold", "--set", "rounds=2", "--engine", "ray"]
+@pytest.mark.parametrize("recipe", ["scaffold", "anchors", "ring"])
+def test_ray_gives_the_in_process_model_and_leaves_nothing_running(plants, tmp_path, recipe):
+    options = ["--strategy", recipe, "--engine", "ray", *(f"--set={s}" for s in RECIPES[recipe])]
     environment = {**os.environ, "STARTED_BY": str(tmp_path)}
     done = command("train", plants.history, "--out", tmp_path / "run", *options, env=environment)
     assert done.returncode == 0, done.stderr
-    assert_same_model(tmp_path / "run", plants.history, "scaffold", tmp_path)
+    assert_same_model(tmp_path / "run", plants.history, recipe, tmp_path)
     environments = [process.info["environ"] or {} for process in psutil.process_iter(["environ"])]
     assert not any(each.get("STARTED_BY") == str(tmp_path) for each in environments)
 

@@ -6,8 +6,10 @@ import numpy as np
 
 from fedfault.codec import Array
 from fedfault.models.bayesian.gaussians import PRIOR_VARIANCE
+from fedfault.models.bayesian.layers import Layers
+from fedfault.models.bayesian.posterior import Posterior
 
-_IMPORTANT = 0.5  # of the leading channel's share
+_IMPORTANT = 0.2  # of the leading channel's share
 
 
 def traced(means: Sequence[Array], variances: Sequence[Array], limit: float) -> list[int | None]:
@@ -34,13 +36,22 @@ def votes(channels: Sequence[int | None], count: int) -> Array:
     return np.asarray(found / max(found.sum(), 1))
 
 
-def evidence(means: Sequence[Array], variances: Sequence[Array]) -> Array:
-    """Each channel's share of what the first layer has learnt.
+def evidence(posterior: Posterior, features: Array, labels: Array) -> Array:
+    """Each channel's share of: what the first layer has learnt of it, times what it adds to scores.
 
-    Unlike Algorithm 1, this hears every filter, and a negative weight as much as a positive one.
+    Algorithm 1 follows one weight a layer, and so misses a fault that is spread over many. Weights
+    alone mislead where they are still near their random start, and scores alone on few recordings.
     """
-    learnt = (means[0] ** 2 * np.maximum(1 - variances[0] / PRIOR_VARIANCE, 0)).sum((0, 1))
-    return np.asarray(learnt / max(learnt.sum(), 1e-30))
+    layers, (_, mean), (_, variance) = Layers(posterior.architecture), *posterior.weights
+    learnt = layers.kernels(mean**2 * np.maximum(1 - variance / PRIOR_VARIANCE, 0))[0].sum((0, 1))
+
+    def margin(values: Array) -> float:
+        scores = posterior.central(values)
+        return float((scores[np.arange(len(labels)), labels] - scores.mean(1)).mean())
+
+    intact, muting = margin(features), 1 - np.eye(len(learnt))[..., None]
+    both = learnt * np.maximum([intact - margin(features * mask) for mask in muting], 0)
+    return np.asarray(both / max(both.sum(), 1e-30))
 
 
 def important(shares: Array, rule: str) -> list[int]:

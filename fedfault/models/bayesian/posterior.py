@@ -1,5 +1,6 @@
 """A trained Bayesian CNN, which predicts by drawing its weights."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal
 
@@ -11,6 +12,7 @@ from fedfault.models.bayesian.layers import Layers
 from fedfault.models.neural import Architecture
 
 _BLOCK_VALUES = 2**17  # of input, times draws, at a time
+_BLOCK_SCORES = 2**17  # windows times draws
 
 
 class Posterior(Payload):
@@ -35,15 +37,23 @@ class Posterior(Payload):
         """Scores of (windows, draws, classes)."""
         return self._scores(self._drawn, features)
 
+    def in_blocks(self, features: Array, labels: Array) -> Iterator[tuple[Array, Array]]:
+        """`sampled` with its labels, in parts of bounded size."""
+        step = _BLOCK_SCORES // self.draws
+        for start in range(0, len(labels), step):
+            yield self.sampled(features[start : start + step]), labels[start : start + step]
+
     def central(self, features: Array) -> Array:
         """The scores of the mean weights."""
         return self._scores(self.weights.mean[None].astype(np.float32), features)[:, 0]
 
     def scores(self, features: Array) -> Array:
         """The logarithm of the mean probabilities."""
-        sampled = self.sampled(features)
-        odds = np.exp(sampled - sampled.max(2, keepdims=True))
-        return np.asarray(np.log((odds / odds.sum(2, keepdims=True)).mean(1) + 1e-300))
+        parts = []
+        for sampled, _ in self.in_blocks(features, np.zeros(len(features))):
+            odds = np.exp(sampled - sampled.max(2, keepdims=True))
+            parts.append((odds / odds.sum(2, keepdims=True)).mean(1))
+        return np.asarray(np.log(np.concatenate(parts) + 1e-300))
 
     def _scores(self, weights: Array, features: Array) -> Array:
         step = max(1, _BLOCK_VALUES // (len(weights) * features[0].size))
