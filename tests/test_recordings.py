@@ -4,10 +4,12 @@ import os
 from pathlib import Path
 from statistics import mean
 
+import numpy as np
 import pytest
 
 import fedfault
 from fedfault.strategies import OPTIMISERS
+from tests.helpers import rows_of, write_manifest
 
 DATA = os.environ.get("FEDFAULT_DATA")
 pytestmark = [
@@ -27,6 +29,32 @@ def score(task, strategy, folder):
 
 def test_exact_on_every_task(tmp_path):
     assert mean(score(task, "exact", tmp_path) for task in Path(DATA, "tasks").iterdir()) >= 0.80
+
+
+@pytest.mark.parametrize(("name", "least"), [("anchors", 0.73), ("specialists", 0.70)])
+def test_three_tiers_on_every_task(tmp_path, name, least):
+    assert mean(score(task, name, tmp_path) for task in Path(DATA, "tasks").iterdir()) >= least
+
+
+@pytest.mark.parametrize(("task", "least"), [("cwru-new-load", 0.9), ("adi-new-speed", 0.7)])
+def test_the_ring(tmp_path, task, least):
+    assert score(Path(DATA, "tasks", task), "ring", tmp_path) >= least
+
+
+@pytest.mark.parametrize("name", ["exact", "ring"])
+def test_a_fault_that_no_site_had_is_marked_for_review(tmp_path, name):
+    shares = []
+    for train in sorted(Path(DATA, "tasks", "cwru-new-load").glob("*-train.csv")):
+        rows, test = rows_of(train), train.with_name(train.name.replace("-train", "-test"))
+        for fault in sorted({row["label"] for row in rows} - {"normal"}):
+            manifest = write_manifest(tmp_path / "m.csv", [r for r in rows if r["label"] != fault])
+            run = fedfault.train(manifest, tmp_path / f"{train.stem}-{fault}", strategy=name)
+            review = np.array([verdict.review for verdict in run.predict(test)])
+            new = np.array([row["label"] == fault for row in rows_of(test)])
+            shares.append([review[new].mean(), review[~new].mean()])
+    of_the_fault, of_the_others = np.mean(shares, axis=0)
+    print(f"{name}: {of_the_fault:.3f} of the fault's clips, {of_the_others:.3f} of the others")
+    assert of_the_fault >= 0.9 and of_the_others <= 0.1
 
 
 @pytest.mark.parametrize("name", OPTIMISERS)
