@@ -9,8 +9,10 @@ from fedfault.version import __version__
 if TYPE_CHECKING:
     from fedfault.api.demonstration import demo
     from fedfault.api.diagnosing import evaluate, load, predict
+    from fedfault.api.drifting import drift
     from fedfault.api.inspection import inspect
     from fedfault.api.listing import manifest
+    from fedfault.api.monitoring import monitor
     from fedfault.api.reporting import report
     from fedfault.api.studying import study
     from fedfault.api.training import train
@@ -20,10 +22,12 @@ __all__ = [
     "RunError",
     "__version__",
     "demo",
+    "drift",
     "evaluate",
     "inspect",
     "load",
     "manifest",
+    "monitor",
     "predict",
     "report",
     "study",
@@ -33,10 +37,12 @@ __all__ = [
 # Imported on first use, so that the command and every site's process start quickly.
 _MODULES = {
     "demo": "demonstration",
+    "drift": "drifting",
     "evaluate": "diagnosing",
     "inspect": "inspection",
     "load": "diagnosing",
     "manifest": "listing",
+    "monitor": "monitoring",
     "predict": "diagnosing",
     "report": "reporting",
     "study": "studying",

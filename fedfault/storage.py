@@ -7,11 +7,17 @@ from pathlib import Path
 from secrets import token_hex
 from typing import BinaryIO
 
+from platformdirs import user_state_path
+
 from fedfault.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
 _PARTIAL, _LOCK = ".partial", ".lock"
+
+
+def state_home() -> Path:
+    return Path(os.environ.get("FEDFAULT_STATE") or user_state_path("fedfault"))
 
 
 @contextmanager
@@ -51,7 +57,7 @@ def require_empty(folder: Path) -> None:
 
 
 @contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
+def sole_writer(folder: Path, who: str = "run", option: str = "--out") -> Iterator[None]:
     """Be the folder's only writer. If nothing comes of it, no new folder stays behind."""
     from filelock import FileLock, Timeout  # readers need not wait for this import
 
@@ -62,7 +68,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
         lock.acquire(blocking=False)
     except Timeout:
         raise InputError(
-            f"{folder}: another run is writing here. Wait for it, or choose another --out."
+            f"{folder}: another {who} is writing here. Wait for it, or choose another {option}."
         ) from None
     try:
         for leftover in folder.rglob(f".*{_PARTIAL}"):

@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fedfault
 from fedfault.models.flat_network import FlatNetwork
-from fedfault.models.neural import NETWORKS, Architecture, Network
+from fedfault.models.neural import ENCODER, NETWORKS, Architecture, Network
 from fedfault.models.trees import TREES, Trees
 from fedfault.signals.features import FEATURES, extract, feature_shape
 from tests.helpers import plan_of, rows_of, weights_of
@@ -23,7 +23,7 @@ REFUSED |= {
 }
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", [*NETWORKS, ENCODER])
 @pytest.mark.parametrize("features", FEATURES)
 @pytest.mark.parametrize("channels", [1, 3, 20])
 def test_a_network_takes_a_feature_set_or_objects(name, features, channels):

@@ -1,6 +1,8 @@
 """On real recordings, which are not part of the project. FEDFAULT_DATA names their folder."""
 
 import os
+import re
+from itertools import permutations
 from pathlib import Path
 from statistics import mean
 
@@ -60,3 +62,25 @@ def test_a_fault_that_no_site_had_is_marked_for_review(tmp_path, name):
 @pytest.mark.parametrize("name", OPTIMISERS)
 def test_an_optimiser_on_a_new_load(tmp_path, name):
     assert score(Path(DATA, "tasks", "cwru-new-load"), name, tmp_path) >= 0.95
+
+
+@pytest.mark.parametrize(("folder", "seconds"), [("cwru", 5), ("adi", 2)])
+def test_drift_fires_on_another_condition_and_not_within_a_recording(tmp_path, folder, seconds):
+    def half(file, number):
+        rate = 20_000 if folder == "adi" else 48_000 if "normal" in file.name else 12_000
+        row = {"path": file, "sample_rate": rate, "start": number * seconds / 2}
+        return write_manifest(
+            tmp_path / f"{number}.csv", [row | {"stop": (number + 1) * seconds / 2}]
+        )
+
+    def drifted(a, b):
+        return fedfault.drift(half(a, 0), half(b, 1)).drifted
+
+    files = sorted(
+        file for file in Path(DATA, folder).iterdir() if file.suffix in (".mat", ".flac")
+    )
+    fault = {file: re.sub(r"_\d$|_\d+rpm", "", file.stem) for file in files}
+    within = mean(drifted(file, file) for file in files)
+    across = mean(drifted(a, b) for a, b in permutations(files, 2) if fault[a] == fault[b])
+    print(f"{folder}: {within:.3f} within {len(files)} recordings, {across:.3f} across conditions")
+    assert within <= 0.05 and across >= 0.95

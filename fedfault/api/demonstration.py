@@ -10,6 +10,7 @@ from fedfault.diagnosis.evaluation import Evaluation
 from fedfault.diagnosis.run import Run
 from fedfault.errors import InputError, suggest
 from fedfault.signals.synthetic import MACHINES
+from fedfault.signals.synthetic.moving import write_move
 from fedfault.signals.synthetic.plants import Manifests, write_plants
 from fedfault.storage import StrPath, require_empty
 
@@ -19,10 +20,11 @@ class Demo:
     manifests: Manifests
     run: Run
     evaluation: Evaluation  # on the later recordings, which no site trained on
+    migration: Run  # of other plants, under two anchors
 
 
 def demo(out: StrPath | None = None, *, machine: str = "bearing", seed: int = 0) -> Demo:
-    """Make synthetic plants, federate them, and diagnose their later recordings."""
+    """Make synthetic plants, federate them, diagnose later recordings, and move a plant."""
     if machine not in MACHINES:
         raise InputError(f"There is no machine '{machine}'. {suggest(machine, MACHINES)}")
     folder = _unused_name() if out is None else Path(out)
@@ -31,7 +33,17 @@ def demo(out: StrPath | None = None, *, machine: str = "bearing", seed: int = 0)
         manifests = write_plants(folder / "synthetic", MACHINES[machine], seed=seed)
         settings = {**MACHINES[machine].settings, "title": f"Demo: a synthetic {machine}"}
         run = train(manifests.history, folder / "run", settings=settings, seed=seed)
-        return Demo(manifests, run, run.evaluate(manifests.later))
+        moving = write_move(folder / "synthetic-move", MACHINES[machine], seed)
+        settings |= {
+            "model": "mlp",
+            "rounds": 5,
+            "stacker": "none",
+            "title": "Demo: a synthetic move",
+        }
+        migration = train(
+            moving, folder / "migration", strategy="anchors", settings=settings, seed=seed
+        )
+        return Demo(manifests, run, run.evaluate(manifests.later), migration)
 
 
 def _unused_name() -> Path:

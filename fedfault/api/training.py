@@ -1,6 +1,7 @@
 """`train`."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from fedfault import progress
@@ -22,12 +23,14 @@ def train(
     engine: str = "local",
     resume: bool = False,
     extend: StrPath | None = None,
+    queues: Sequence[StrPath] = (),
 ) -> Run:
     """Federate the manifest's sites on this machine, and write the run folder `out`.
 
     `strategy` is a recipe's name or file, and `settings` overrides its keys, as a mapping or as
     KEY=VALUE strings. A resumed run takes whatever is not given from its folder. `extend` is a
-    finished run of specialists, to which the manifest's new classes are added.
+    finished run of specialists, to which the manifest's new classes are added. `queues` are
+    monitors' queues, whose labelled rows join the manifest's.
     """
     with progress.shown():
         assignments = as_assignments(settings)
@@ -41,6 +44,7 @@ def train(
             resume,
             engine,
             earlier,
+            [*map(Path, queues)],
         )
         with progress.stage("Drawing the report"):
             report(out)

@@ -4,6 +4,7 @@ import io
 import logging
 import signal
 import sys
+from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -23,6 +24,8 @@ Rpm = Annotated[float | None, Option(min=0, help="Shaft speed, where no manifest
 Channels = Annotated[
     list[str] | None, Option(metavar="PATTERN", help="Read only these, such as '*DE*'. Repeatable.")
 ]
+Site = Annotated[str, Option(help="For a run with a model, or an alignment, per site.")]
+Condition = Annotated[str, Option(help="For a run that aligns by condition.")]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Override a recipe key. Repeatable."),
@@ -104,6 +107,10 @@ def train(
     extend: Annotated[
         Path | None, Option(metavar="RUN", help="Add the new classes to this run of specialists.")
     ] = None,
+    queues: Annotated[
+        list[Path] | None,
+        Option("--queue", metavar="DIR", help="Add a monitor's labelled windows. Repeatable."),
+    ] = None,
 ) -> None:
     """Federate the manifest's sites on this machine."""
     from fedfault.cli import tables
@@ -117,6 +124,7 @@ def train(
         engine=engine,
         resume=resume,
         extend=extend,
+        queues=queues or (),
     )
     tables.show_run(run)
 
@@ -129,8 +137,8 @@ def predict(
     sample_rate: SampleRate = None,
     rpm: Rpm = None,
     channels: Channels = None,
-    site: Annotated[str, Option(help="For a run with a model, or an alignment, per site.")] = "",
-    condition: Annotated[str, Option(help="For a run that aligns by condition.")] = "",
+    site: Site = "",
+    condition: Condition = "",
 ) -> None:
     """Diagnose recordings: one verdict per file or manifest row."""
     from fedfault.cli import tables
@@ -166,8 +174,74 @@ def evaluate(
 
 
 @app.command()
+def drift(
+    reference: Annotated[Path, Argument(help="A recording or a manifest, as things were.")],
+    current: Annotated[Path, Argument(help="Likewise, as they are now.")],
+    as_json: AsJson = False,
+    threshold: Annotated[
+        float | None, Option(help="A fixed one.", show_default="calibrated")
+    ] = None,
+    sample_rate: SampleRate = None,
+    rpm: Rpm = None,
+    channels: Channels = None,
+) -> None:
+    """Say whether a machine has changed, and in which channels and bands."""
+    from fedfault.cli import live
+
+    found = fedfault.drift(
+        reference,
+        current,
+        threshold=threshold,
+        sample_rate=sample_rate,
+        rpm=rpm,
+        channels=channels or (),
+    )
+    if as_json:
+        print(found.model_dump_json(indent=2))
+    else:
+        live.show_drift(found)
+
+
+@app.command()
+def monitor(
+    run: RunFolder,
+    source: Annotated[str, Argument(help="A folder, or - for delimited rows on standard input.")],
+    state: Annotated[
+        Path | None, Option(metavar="DIR", help="For its memory and its queue.")
+    ] = None,
+    pattern: Annotated[str, Option(help="Such as '{machine}_{rpm}rpm*.wav'.")] = "",
+    machine: Annotated[str, Option(help="The name of the one on standard input.")] = "machine",
+    alarm: Annotated[str, Option(metavar="K/N", help="K of the last N windows raise it.")] = "5/8",
+    queue_mb: Annotated[float, Option(min=0, help="The most that the queue holds.")] = 500,
+    once: Annotated[bool, Option("--once", help="Stop when the folder has been read.")] = False,
+    renew: Annotated[bool, Option("--renew", help="Take new references for drift.")] = False,
+    as_json: Annotated[bool, Option("--json", help="JSON lines even on a terminal.")] = False,
+    sample_rate: SampleRate = None,
+    rpm: Rpm = None,
+    channels: Channels = None,
+    site: Annotated[str, Option(help="This plant, as the manifests name it.")] = "",
+    condition: Condition = "",
+) -> None:
+    """Diagnose a folder or standard input as data arrives, with alarms and drift."""
+    from fedfault.cli import live
+
+    events = fedfault.monitor(
+        run, source, state=state, machine=machine, pattern=pattern, alarm=alarm, queue_mb=queue_mb,
+        once=once, renew=renew, sample_rate=sample_rate, rpm=rpm, channels=channels or (),
+        site=site, condition=condition,
+    )  # fmt: skip
+    with closing(events):
+        (live.show_live if sys.stdout.isatty() and not as_json else live.print_lines)(events)
+
+
+@app.command()
 def study(
-    name: Annotated[str, Argument(help="strategies, models, stackers, bayesian or heterogeneity.")],
+    name: Annotated[
+        str,
+        Argument(
+            help="strategies, models, stackers, similarity, bayesian, drift or heterogeneity."
+        ),
+    ],
     manifest: Annotated[Path, Argument(help="A table with path, label and site columns.")],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder, or one to continue.")],
     test: Annotated[Path | None, Option(metavar="MANIFEST", help="Score on these rows.")] = None,

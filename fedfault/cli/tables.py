@@ -31,16 +31,20 @@ def say(text: str = "", style: str = "") -> None:
     Console().print(Text(printable(text), style), soft_wrap=True)
 
 
-def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table_of(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in headings:
         table.add_column(Text(printable(heading)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
+    return table
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     console = Console()
     if not console.is_terminal:  # in a pipe or a log, a row stays on one line
         console.width = 10_000
-    console.print(table)
+    console.print(table_of(headings, rows))
 
 
 def show_run(run: Run) -> None:
@@ -99,6 +103,11 @@ def show_demo(demo: "Demo") -> None:
         f"plant: {demo.evaluation.accuracy:.0%} right, macro-F1 {demo.evaluation.macro_f1:.2f}."
     )
     say(f"For each verdict, run: fedfault predict {demo.run.path} {demo.manifests.later}")
+    say()
+    say("In a second run, five plants train under two anchors, and one changes its duty.", "bold")
+    for event in demo.migration.metrics.events:
+        say(f"Round {event.round}: {event.text}")
+    say(f"Report: {demo.migration.path / 'report.html'}")
 
 
 def show_study(study: "Study") -> None:

@@ -20,6 +20,7 @@ from fedfault.storage import write_atomically
 from fedfault.strategies import strategy_class
 from fedfault.strategies.aggregation import Order, aggregate_at
 from fedfault.strategies.base import FaultStrategy
+from fedfault.strategies.handover import Request, take_step
 from fedfault.strategies.panel import Judges, Panel, judgement_at, learner_at, moments_at
 from fedfault.strategies.payloads import (
     CONFIG,
@@ -30,7 +31,7 @@ from fedfault.strategies.payloads import (
     carrying,
     unpacked,
 )
-from fedfault.strategies.site import Anchor, Site
+from fedfault.strategies.site import Anchor, Node, Site
 from fedfault.strategies.tiered import Enrolment, Tiered
 
 
@@ -98,7 +99,8 @@ def evaluate(message: Message, context: Context) -> Message:
     strategy, site = _resume(message, context)
     result = strategy.validate_at_site(site, message.content)
     if carries(message.content, Whereabouts):
-        distances = distances_at(site, strategy.briefing, unpacked(message.content, Whereabouts))
+        counted = open_site(*_briefed(message, context))  # as in the census, without arrivals
+        distances = distances_at(counted, strategy.briefing, unpacked(message.content, Whereabouts))
         result = result.model_copy(update={"distances": distances})
     return Message(carrying(result), reply_to=message)
 
@@ -121,7 +123,9 @@ def judge(message: Message, context: Context) -> Message:
 @app.query("keys")
 def keys(message: Message, context: Context) -> Message:
     anchor = _anchor(*_briefed(message, context))
-    return Message(carrying(Enrolment(keys=anchor.keys.public())), reply_to=message)
+    return Message(
+        carrying(Enrolment(keys=anchor.keys.public(), min_group=anchor.min_group)), reply_to=message
+    )
 
 
 @app.query("aggregate")
@@ -131,6 +135,14 @@ def aggregate(message: Message, context: Context) -> Message:
     assert isinstance(strategy, Tiered)
     order = unpacked(message.content, Order)
     answer = aggregate_at(_anchor(config, briefing), order, strategy.within())
+    return Message(carrying(answer), reply_to=message)
+
+
+@app.query("migrate")
+def migrate(message: Message, context: Context) -> Message:
+    config, briefing = _briefed(message, context)
+    node = Node(*config.places(config.anchor or config.rows()[0], briefing.run_id))
+    answer = take_step(node, briefing.run_id, unpacked(message.content, Request))
     return Message(carrying(answer), reply_to=message)
 
 
@@ -156,4 +168,5 @@ def _briefed(message: Message, context: Context) -> tuple[SiteConfig, Briefing]:
 
 def _resume(message: Message, context: Context) -> tuple[FaultStrategy, Site]:
     config, briefing = _briefed(message, context)
-    return strategy_class(briefing.recipe)(briefing), open_site(config, briefing)
+    strategy = strategy_class(briefing.recipe)(briefing)
+    return strategy, strategy.grown(open_site(config, briefing), message.content)

@@ -1,18 +1,28 @@
 """A site's own configuration. None of it comes from the run, which the cloud controls."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count, islice
 from pathlib import Path
 
 from flwr.app import UserConfig
-from platformdirs import user_cache_path, user_state_path
+from platformdirs import user_cache_path
 
 from fedfault.errors import InputError, suggest
 from fedfault.signals.cache import Cache, key_of
-from fedfault.signals.manifest import Row, by_site, first_spellings, read_manifest, spelling_key
+from fedfault.signals.manifest import (
+    QUEUE_MANIFEST,
+    Row,
+    by_site,
+    first_spellings,
+    read_manifest,
+    read_queue,
+    spelling_key,
+)
 from fedfault.signals.readers import require_file
+from fedfault.storage import state_home
 from fedfault.strategies.sealing import KEY_FORMAT
 
 MIN_WINDOWS = 8  # sums over fewer separate windows than this approach the windows themselves
@@ -47,15 +57,22 @@ class Listing:
         return [*self.anchors, *islice(numbered, wanted)][:wanted]
 
 
-def listing_of(manifest: Path, simulated: bool = True) -> Listing:
-    require_file(manifest)
-    stat = manifest.stat()
-    return _listing(manifest, simulated, (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+def listing_of(manifest: Path, simulated: bool = True, queues: Sequence[Path] = ()) -> Listing:
+    files = [manifest, *(each / QUEUE_MANIFEST if each.is_dir() else each for each in queues)]
+    for file in files:
+        require_file(file)
+    version = tuple((s.st_ino, s.st_size, s.st_ctime_ns) for s in map(Path.stat, files))
+    return _listing(manifest, simulated, tuple(files[1:]), version)
 
 
 @lru_cache(maxsize=1)  # simulated sites share a process and a manifest
-def _listing(manifest: Path, simulated: bool, version: object) -> Listing:
+def _listing(manifest: Path, simulated: bool, queues: tuple[Path, ...], version: object) -> Listing:
     rows = read_manifest(manifest, required=["label", "site"] if simulated else ["label"])
+    named = first_spellings(row.site for row in rows)
+    for row in (row for queue in queues for row in read_queue(queue)):
+        if len(named) > 1 and spelling_key(row.site) not in named.keys() - {""}:
+            raise InputError(f"{row.place}: names no site of {manifest}. Fill in its site column.")
+        rows.append(row if len(named) > 1 else replace(row, site=rows[0].site))
     if not (sites := by_site([row for row in rows if row.split != "test"])):
         raise InputError(f"{manifest}: every row's split is test. Leave some rows for training.")
     siteless = sites.get("", [])
@@ -68,6 +85,7 @@ def _listing(manifest: Path, simulated: bool, version: object) -> Listing:
 @dataclass(frozen=True)
 class SiteConfig:
     manifest: Path | None  # an anchor needs none
+    queues: tuple[Path, ...]  # of monitors, whose labelled rows join the manifest's
     cache: Cache
     site: str  # chooses among a manifest's sites, or names a manifest that has none
     anchor: str  # its name, if this node is an anchor
@@ -81,10 +99,13 @@ class SiteConfig:
     def of(cls, node_config: UserConfig, pooled: bool) -> "SiteConfig":
         manifest, anchor = node_config.get("manifest"), str(node_config.get("anchor", ""))
         simulation, partition = own_setting(node_config, "simulation-manifest"), None
+        queues = tuple(
+            Path(each) for each in own_setting(node_config, "queue").split(os.pathsep) if each
+        )
         if not (manifest or anchor) and simulation and "partition-id" in node_config:
             manifest = simulation
             partition = int(node_config["partition-id"]), int(node_config["num-partitions"])
-            listing = listing_of(Path(manifest).absolute())
+            listing = listing_of(Path(manifest).absolute(), True, queues)
             sites = 1 if pooled else len(listing.sites)
             if partition[1] < sites:
                 raise InputError(
@@ -101,13 +122,14 @@ class SiteConfig:
             )
         return cls(
             manifest=Path(str(manifest)).absolute() if manifest else None,
+            queues=queues,
             cache=Cache(Path(str(node_config.get("cache", cache_home())))),
             site=str(node_config.get("site", "")),
             anchor=anchor,
             partition=partition,
             min_windows=int(node_config.get("min-windows", MIN_WINDOWS)),
             min_group=int(node_config.get("min-group", MIN_GROUP)),
-            state=Path(own_setting(node_config, "state") or user_state_path("fedfault")),
+            state=Path(own_setting(node_config, "state") or state_home()),
             pooled=pooled and partition is not None,
         )
 
@@ -126,7 +148,7 @@ class SiteConfig:
         """The node's name and its training rows."""
         if self.manifest is None:
             return self.anchor, []
-        listing = listing_of(self.manifest, self.simulated)
+        listing = listing_of(self.manifest, self.simulated, self.queues)
         sites = listing.sites
         if self.anchor:
             own = ("", spelling_key(self.anchor))

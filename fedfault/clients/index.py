@@ -4,24 +4,30 @@ import logging
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import astuple
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
+from fedfault.clients.arrivals import Arrivals, row_id
 from fedfault.clients.config import SiteConfig
+from fedfault.clients.windows import runs_of
 from fedfault.codec import Array, Payload
 from fedfault.errors import InputError
 from fedfault.signals.cache import CachedRow, key_of
 from fedfault.signals.features import columns_of, feature_shape
 from fedfault.signals.manifest import spelling_key
 from fedfault.signals.splits import Part, Role, SplitKind, separate_windows, split
-from fedfault.signals.spread import condition_of
 from fedfault.signals.table import ALL, TRAIN, Run, WindowTable
 from fedfault.storage import write_atomically
 from fedfault.strategies import strategy_class
 from fedfault.strategies.payloads import Briefing
-from fedfault.strategies.site import Site
+from fedfault.strategies.site import Node, Site
+
+
+class FirstRows(Payload):
+    """Of a manifest that may grow: the rows with which the site entered the run."""
+
+    ids: list[str]
 
 
 class Index(Payload):
@@ -30,6 +36,7 @@ class Index(Payload):
     splits: dict[str, SplitKind]
     scarce: list[str]
     fingerprint: str
+    rows: list[str]
 
     def open(self, config: SiteConfig, briefing: Briefing) -> Site:
         plan = briefing.plan
@@ -43,6 +50,7 @@ class Index(Payload):
                 briefing.scaler,
                 columns_of(plan, briefing.recipe.features),
             ),
+            arrivals=Arrivals(config, briefing, set(self.rows)),
             simulated=config.simulated,
             min_windows=0 if config.simulated else config.min_windows / (1 - plan.overlap),
         )
@@ -57,7 +65,10 @@ def open_site(config: SiteConfig, briefing: Briefing) -> Site:
                 f"{config.manifest}: the recordings of {index.site} changed during the run. "
                 "Start a new run."
             )
-    return index.open(config, briefing)
+    site = index.open(config, briefing)
+    if briefing.recipe.follows_arrivals and not site.recall("rows", FirstRows):
+        site.remember("rows", FirstRows(ids=index.rows))
+    return site
 
 
 def fitted_roles(briefing: Briefing) -> Collection[Role]:
@@ -69,6 +80,11 @@ def fitted_roles(briefing: Briefing) -> Collection[Role]:
 
 def build_index(config: SiteConfig, briefing: Briefing) -> Index:
     plan, (name, rows) = briefing.plan, config.rows()
+    if briefing.recipe.follows_arrivals and not config.anchor:
+        first = Node(*config.places(name, briefing.run_id)).recall("rows", FirstRows)
+        ids = set(first.ids) if first else {row_id(r) for r in rows if (r.arrives or 0) <= 1}
+        if not (rows := [row for row in rows if row_id(row) in ids]):
+            raise InputError(f"{config.manifest}: {name} has no row from the first round on.")
     for row in rows:
         if plan.alignment == "condition" and not row.condition:
             raise InputError(f"{row.place}: has no condition to align by. Fill in that column.")
@@ -84,9 +100,7 @@ def build_index(config: SiteConfig, briefing: Briefing) -> Index:
             label,
             config.min_windows,
         )
-    runs = [
-        run for each, role in zip(cached, roles, strict=True) for run in _runs(each, role, name)
-    ]
+    runs = runs_of(cached, roles, name)
     runs = [run for run in runs if run.label not in withheld]
     held_out = sum(run.stop - run.start for run in runs if run.role == Role.HELD_OUT)
     if not config.simulated and 0 < held_out < config.min_windows:
@@ -100,6 +114,7 @@ def build_index(config: SiteConfig, briefing: Briefing) -> Index:
         splits={key: kinds[key] for key in sorted(kinds) if key not in withheld},
         scarce=scarce,
         fingerprint=_fingerprint(name, cached, runs),
+        rows=[row_id(row) for row in rows],
     )
     if {run.label for run in index.runs} - set(map(spelling_key, briefing.classes)):
         raise InputError(f"{config.manifest}: its labels changed during the run. Start a new run.")
@@ -141,22 +156,3 @@ def _scarce_labels(
         starts.setdefault(part.label, []).append((part.recording, used))
     window = briefing.plan.window
     return sorted(label for label in starts if separate_windows(starts[label], window) < least)
-
-
-def _runs(cached: CachedRow, roles: Array, site: str) -> list[Run]:
-    row, clip = cached.row, cached.clip
-    runs: list[Run] = []
-    for role, members in groupby(roles.tolist()):
-        start = runs[-1].stop if runs else 0
-        runs.append(
-            Run(
-                key=cached.key,
-                label=spelling_key(row.label),
-                condition=condition_of(row.condition, clip.span.rpm),
-                domain=clip.plan.domain_of(row.site or site, row.condition),
-                role=role,
-                start=start,
-                stop=start + len(list(members)),
-            )
-        )
-    return runs

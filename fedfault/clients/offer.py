@@ -41,6 +41,8 @@ def offer_of(
             min(rates),
         )
     layouts = Counter(_layout(header.channels, patterns) for header in headers)
+    # A queue's clips are as short as a window, and must not shorten the next run's.
+    seconds = [span.seconds for span, row in zip(spans, rows, strict=True) if not row.queued]
     return Offer(
         site=name,
         simulated_nodes=simulated_nodes,
@@ -49,8 +51,8 @@ def offer_of(
         layouts=[Layout(channels=list(each), rows=count) for each, count in layouts.items()],
         lowest_rate=min(rates),
         slowest_rpm=min((span.rpm for span in spans if span.rpm), default=None),
-        shortest_seconds=min(span.seconds for span in spans),
-        usual_seconds=median_low(span.seconds for span in spans),
+        shortest_seconds=min(seconds),
+        usual_seconds=median_low(seconds),
     )
 
 

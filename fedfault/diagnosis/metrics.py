@@ -39,6 +39,7 @@ class Event(Payload):
     round: int  # before or in which it happened
     kind: str
     text: str
+    node: str = ""  # the edge or anchor that it befell
 
 
 class Traffic(Sums):

@@ -1,6 +1,7 @@
 """A trained model with its preprocessing: all that a diagnosis needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 from typing import Annotated
@@ -8,17 +9,18 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from fedfault.codec import Payload
+from fedfault.codec import Array, Payload
 from fedfault.diagnosis.beliefs import Interval, as_interval, intervals
 from fedfault.diagnosis.tally import probabilities
 from fedfault.models.discriminant import Discriminant
+from fedfault.models.prototypes import Prototypes
 from fedfault.models.site_networks import SiteNetworks, Withheld, posteriors_in
 from fedfault.models.stack import Single, Stack
 from fedfault.signals.cache import feature_blocks
 from fedfault.signals.centres import Centres, summed_values
 from fedfault.signals.clips import Clip, by_file
 from fedfault.signals.levels import LevelRange, clipped_channel
-from fedfault.signals.manifest import Row, spelling_key
+from fedfault.signals.manifest import Row
 from fedfault.signals.plan import Plan
 from fedfault.signals.readers import open_recording
 from fedfault.signals.recording import Recording
@@ -38,6 +40,21 @@ class Verdict(Payload):
     intervals: dict[str, Interval] | None = None  # of a Bayesian model
 
 
+@dataclass(frozen=True)
+class Reading:
+    """What a model makes of a block of windows."""
+
+    total: Array  # of their scores, (draws, classes)
+    guesses: Array
+    levels: Array
+    values: Array  # by which they are compared with others
+    distances: Array  # from the nearest class, as a share of the limit
+
+    @property
+    def unfamiliar(self) -> Array:
+        return self.distances > 1
+
+
 class Model(Payload):
     classes: list[str]
     plan: Plan
@@ -48,36 +65,56 @@ class Model(Payload):
     levels: LevelRange
     centres: Centres | None = None  # a discriminant needs none
     distance_limit: float | None
+    prototypes: Prototypes | None = None
 
     def diagnose(self, rows: Sequence[Row]) -> list[Verdict]:
         def of_file(file: Path, patterns: Sequence[str], own: list[Row]) -> list[Verdict]:
             with open_recording(file, patterns) as recording:
-                return [self._verdict(row, recording) for row in own]
+                verdicts = []
+                for row in own:
+                    clip = Clip.of(row, recording.header, self.plan)
+                    readings = (self.read(row, *block) for block in feature_blocks(clip, recording))
+                    verdicts.append(self.verdict(row, clip, recording, readings))
+                return verdicts
 
         return by_file(of_file, rows, self.plan.channels, "Diagnosing")
 
-    def _verdict(self, row: Row, recording: Recording) -> Verdict:
-        clip = Clip.of(row, recording.header, self.plan)
-        classifier, domain = self.classifier, self.plan.domain_of(row.site, row.condition)
-        if isinstance(classifier, SiteNetworks):
-            classifier = classifier.networks.get(spelling_key(row.site), classifier)
-        posteriors, scores, levels, distances = posteriors_in(classifier), [], [], []
-        for features, block_levels in feature_blocks(clip, recording):
-            scaled = self.scaler(features, domain)
-            if posteriors:
-                scores.append(np.concatenate([each.sampled(scaled).sum(0) for each in posteriors]))
-            else:
-                with _SCORING:
-                    scores.append(classifier.scores(scaled).sum(0, keepdims=True))
-            levels.append(block_levels)
-            if isinstance(classifier, Discriminant):
-                distances.append(classifier.distances(scaled))
-            elif self.centres:
-                stored = np.dstack([features, block_levels])
-                distances.append(self.centres.distances(summed_values(stored, self.plan)))
-        drawn = probabilities(np.sum(scores, axis=0) / sum(map(len, levels)), self.temperature)
-        chances = drawn.mean(0)  # a model that is not Bayesian has a single draw
-        spans = map(as_interval, intervals(drawn)) if posteriors else None
+    def read(self, row: Row, features: Array, levels: Array) -> Reading:
+        classifier = self._classifier_at(row.site)
+        scaled = self.scaler(features, self.plan.domain_of(row.site, row.condition))
+        if (columns := unwrapped(self.classifier)[1]) is not None:
+            scaled = scaled[..., columns]
+        if posteriors := posteriors_in(classifier):
+            scores = np.concatenate([each.sampled(scaled) for each in posteriors], axis=1)
+        else:
+            with _SCORING:
+                scores = classifier.scores(scaled)[:, None]  # as a single draw
+        values, distances = (
+            summed_values(np.dstack([features, levels]), self.plan),
+            np.zeros(len(levels)),
+        )
+        if self.centres:
+            distances = self.centres.distances(values)
+        elif isinstance(classifier, Discriminant):
+            distances = classifier.distances(scaled)
+        beyond = distances / (self.distance_limit or np.inf)
+        return Reading(scores.sum(0), scores.mean(1).argmax(1), levels, values, beyond)
+
+    def verdict(
+        self, row: Row, clip: Clip, recording: Recording, readings: Iterable[Reading]
+    ) -> Verdict:
+        classifier, domain = (
+            self._classifier_at(row.site),
+            self.plan.domain_of(row.site, row.condition),
+        )
+        total, levels, distances = np.zeros(()), [], []
+        for reading in readings:
+            total = total + reading.total
+            levels.append(reading.levels)
+            distances.append(reading.distances)
+        drawn = probabilities(total / sum(map(len, levels)), self.temperature)
+        chances = drawn.mean(0)
+        spans = map(as_interval, intervals(drawn)) if posteriors_in(classifier) else None
 
         names = [recording.header.channels[position].name for position in clip.positions]
         samples = recording.blocks(clip.span.start, clip.span.stop, clip.positions)
@@ -91,7 +128,7 @@ class Model(Payload):
             reason = f"unfamiliar: the model aligns by {self.plan.alignment}, and lacks this one"
         elif row.site and isinstance(classifier, SiteNetworks):
             reason = f"unfamiliar: there is no network of the site {row.site}"
-        elif self.distance_limit and np.median(np.concatenate(distances)) > self.distance_limit:
+        elif np.median(np.concatenate(distances)) > 1:
             reason = "unfamiliar: unlike every class in training"
         elif chances.max() < self.review_below:
             reason = f"unsure: it may also be {self.classes[chances.argsort()[-2]]}"
@@ -106,3 +143,14 @@ class Model(Payload):
             probabilities=dict(zip(self.classes, chances.tolist(), strict=True)),
             intervals=dict(zip(self.classes, spans, strict=True)) if spans else None,
         )
+
+    def _classifier_at(self, site: str) -> Classifier:
+        classifier = unwrapped(self.classifier)[0]
+        return classifier.at(site) if isinstance(classifier, SiteNetworks) else classifier
+
+
+def unwrapped(classifier: Classifier) -> tuple[Classifier, Array | None]:
+    """A stack's lone member is the model itself, on some columns of the features."""
+    if isinstance(classifier, Stack) and len(classifier.members) == 1 and not classifier.learner:
+        return classifier.members[0].classifier, classifier.members[0].columns
+    return classifier, None

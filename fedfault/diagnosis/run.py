@@ -45,7 +45,7 @@ class Run:
         """
         rows: list[Row] = []
         for path in map(Path, [sources] if isinstance(sources, str | PathLike) else sources):
-            rows += read_manifest(path) if is_manifest(path) else [Row.of_file(path)]
+            rows += rows_in(path)
         rows = [replace(r, site=r.site or site, condition=r.condition or condition) for r in rows]
         return self._diagnose(rows, sample_rate, rpm, channels)
 
@@ -62,16 +62,32 @@ class Run:
     def _diagnose(
         self, rows: list[Row], sample_rate: float | None, rpm: float | None, channels: Sequence[str]
     ) -> list[Verdict]:
-        if not (sample_rate is None or 0 < sample_rate < inf) or not 0 <= (rpm or 0) < inf:
-            raise InputError("The sample rate must be above 0, and the rpm 0 or more.")
-        filled = [
-            replace(
-                row,
-                sample_rate=row.sample_rate or sample_rate,
-                rpm=rpm if row.rpm is None else row.rpm,
-                channels=row.channels or tuple(channels),
-            )
-            for row in rows
-        ]
         with progress.shown():
-            return self.model.diagnose(filled)
+            return self.model.diagnose(filled(rows, sample_rate, rpm, channels))
+
+
+def rows_in(source: StrPath) -> list[Row]:
+    """Of a manifest, or the one row that a recording stands for."""
+    path = Path(source)
+    return read_manifest(path) if is_manifest(path) else [Row.of_file(path)]
+
+
+def require_sound(sample_rate: float | None, rpm: float | None) -> None:
+    if not (sample_rate is None or 0 < sample_rate < inf) or not 0 <= (rpm or 0) < inf:
+        raise InputError("The sample rate must be above 0, and the rpm 0 or more.")
+
+
+def filled(
+    rows: Sequence[Row], sample_rate: float | None, rpm: float | None, channels: Sequence[str]
+) -> list[Row]:
+    """With the user's values in their empty cells."""
+    require_sound(sample_rate, rpm)
+    return [
+        replace(
+            row,
+            sample_rate=row.sample_rate or sample_rate,
+            rpm=rpm if row.rpm is None else row.rpm,
+            channels=row.channels or tuple(channels),
+        )
+        for row in rows
+    ]

@@ -62,7 +62,8 @@ class RunFolder:
         return self._read("model.safetensors", Model.from_bytes)
 
     def metrics(self) -> Metrics:
-        return self._read("metrics.json", Metrics.model_validate_json)
+        mend = "Copy the run again. A site's own folder of a ring has none: use the cloud's."
+        return self._read("metrics.json", Metrics.model_validate_json, mend)
 
     @property
     def site_state(self) -> Path:

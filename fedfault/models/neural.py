@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from fedfault.codec import Array, Payload
+from fedfault.errors import InputError
 
 if TYPE_CHECKING:
     from fedfault.models.flat_network import FlatNetwork
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 Weights = dict[str, Array]
 
 NETWORKS = ("cnn1d", "cnn2d", "gru", "lstm", "tcn", "transformer", "mlp")
+ENCODER = "encoder"  # as published; not among those that `study models` compares
 _OF_SEQUENCES = ("gru", "lstm", "tcn", "transformer")
 
 
@@ -45,10 +47,21 @@ class Network(Payload):
     weights: Weights
 
     @cached_property
-    def _network(self) -> "FlatNetwork":
+    def flat(self) -> "FlatNetwork":
         from fedfault.models.flat_network import FlatNetwork
 
         return FlatNetwork(self.architecture, "cpu").load(self.weights)
 
     def scores(self, features: Array) -> Array:
-        return self._network.scores(features)
+        return self.flat.scores(features)
+
+    @property
+    def has_head(self) -> bool:
+        """Whether it ends in a layer before which there is an embedding."""
+        try:
+            return bool(self.flat.head)
+        except InputError:
+            return False
+
+    def embeddings(self, features: Array) -> Array:
+        return self.flat.embeddings(features)

@@ -9,6 +9,7 @@ from fedfault.codec import Array, Payload
 from fedfault.errors import InputError
 from fedfault.models.bayesian.posterior import Posterior
 from fedfault.models.neural import Network
+from fedfault.signals.manifest import spelling_key
 
 
 class SiteNetworks(Payload):
@@ -16,6 +17,9 @@ class SiteNetworks(Payload):
 
     kind: Literal["site_networks"] = "site_networks"
     networks: dict[str, Annotated[Network | Posterior, Field(discriminator="kind")]]
+
+    def at(self, site: str) -> "Network | Posterior | SiteNetworks":
+        return self.networks.get(spelling_key(site), self)
 
     def scores(self, features: Array) -> Array:
         """For a recording of none of the sites: the mean of their probabilities."""
@@ -31,7 +35,10 @@ class Withheld(Payload):
     folder: str  # below each site's state folder
 
     def scores(self, features: Array) -> Array:
-        raise InputError(
+        raise self.refusal()
+
+    def refusal(self) -> InputError:
+        return InputError(
             "This run holds no model, as its recipe has release=false. Each site has one: give "
             f"the site's folder in {self.folder}, below its state folder (in a simulation, below "
             "the run's sites/)."

@@ -25,6 +25,12 @@ class Member(Payload):
     columns: Array | None  # of the features, where it reads only some
     classifier: Annotated[Single, Field(discriminator="kind")]
 
+    def at(self, site: str) -> "Member":
+        """Where it has a network per site, with that site's."""
+        if not isinstance(self.classifier, SiteNetworks):
+            return self
+        return self.model_copy(update={"classifier": self.classifier.at(site)})
+
     def scores(self, features: Array) -> Array:
         own = features if self.columns is None else features[..., self.columns]
         return self.classifier.scores(own)

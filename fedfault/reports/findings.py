@@ -123,6 +123,14 @@ def cautions(metrics: Metrics, most: int = 4) -> list[str]:
         notes.append(f"{site} was left out of {_some(times, most)}: {reason}.")
     if lost := [anchor.name for anchor in metrics.anchors if anchor.status == "lost"]:
         notes.append(f"Anchors lost during the run: {_some(lost, most)}.")
+    for kind, words in (
+        ("alarm", "Inspect the machines"),
+        ("held", "A condition that no anchor knows"),
+    ):
+        if edges := [*dict.fromkeys(each.node for each in metrics.events if each.kind == kind)]:
+            notes.append(
+                f"{words}, as new recordings labelled healthy have drifted: {_some(edges, most)}."
+            )
     losing = [
         f"{site.name} ({site.change_at_home:+.2f})"
         for site in metrics.sites

@@ -3,6 +3,7 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedfault.diagnosis.metrics import MIXED_SHARE, RELIABLE_F1
+from fedfault.diagnosis.model import unwrapped
 from fedfault.diagnosis.run import Run
 from fedfault.models.site_networks import posteriors_in
 from fedfault.reports import bayesian, findings, plots
@@ -30,7 +31,7 @@ def render(run: Run) -> str:
 def _bayesian_sections(run: Run) -> list[Section]:
     if not run.metrics.bayesian:
         return []
-    posteriors = posteriors_in(run.model.classifier)
+    posteriors = posteriors_in(unwrapped(run.model.classifier)[0])
     whose = "the first site's model" if len(posteriors) > 1 else ""
     return bayesian.sections(run.metrics.bayesian, next(iter(posteriors), None), whose)
 

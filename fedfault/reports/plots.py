@@ -1,6 +1,7 @@
 """Plots as SVG, to go inside a page."""
 
 import io
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -11,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedfault.diagnosis.metrics import RoundMetrics, Validation
+from fedfault.diagnosis.metrics import Event, RoundMetrics, Validation
 from fedfault.reports.document import Plot
 
 BLUE, GREY = "#1c5d99", "#8a94a0"
@@ -72,12 +73,36 @@ def reliability(validation: Validation) -> str:
     return plot.svg
 
 
+def colour_of(number: int) -> tuple[float, float, float, float]:
+    """Ten strong colours, then their pale forms."""
+    return matplotlib.colormaps["tab20"](2 * (number % 10) + number // 10 % 2)
+
+
+def timeline(events: Sequence[Event], rounds: int) -> str:
+    """A row for each node that something befell. Events of one round stand side by side."""
+    nodes, seen = list(dict.fromkeys(each.node for each in events)), Counter[tuple[str, int]]()
+    kinds = list(dict.fromkeys(each.kind for each in events))
+    with drawing("Round", "") as picture:
+        axes, legend = picture.axes, {}
+        for each in events:
+            x, colour = (
+                each.round + 0.16 * seen[each.node, each.round],
+                colour_of(kinds.index(each.kind)),
+            )
+            legend[each.kind] = axes.scatter(x, nodes.index(each.node), color=colour, zorder=3)
+            seen[each.node, each.round] += 1
+        axes.set_yticks(range(len(nodes)), nodes)
+        axes.set(xlim=(0.5, rounds + 1), ylim=(len(nodes) - 0.5, -0.5))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        legend_below(axes, legend)
+    return picture.svg
+
+
 def lines(plot: Plot) -> str:
-    palette = matplotlib.colormaps["tab10"]
     with drawing(plot.x_label, plot.y_label) as picture:
         axes, legend = picture.axes, {}
         for line in plot.lines:
-            runs, colour = np.array(line.runs), palette(line.colour % 10)
+            runs, colour = np.array(line.runs), colour_of(line.colour)
             [legend[line.label]] = axes.plot(
                 line.x,
                 runs.mean(0),

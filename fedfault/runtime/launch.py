@@ -29,12 +29,14 @@ def launch(
     resume: bool,
     engine: str = "local",
     extend: Path | None = None,
+    queues: Sequence[Path] = (),
 ) -> Job:
     if engine not in _ENGINES:
         raise InputError(f"There is no engine '{engine}'. {suggest(engine, _ENGINES)}")
     if seed is not None and not 0 <= seed < 2**63:
         raise InputError(f"The seed {seed} is out of range. Choose one from 0 to 2**63 - 1.")
-    listing = listing_of(manifest.absolute())
+    queues = [each.absolute() for each in queues]
+    listing = listing_of(manifest.absolute(), True, queues)
     labels = {spelling_key(row.label) for rows in listing.sites.values() for row in rows}
     require_classes(sorted(labels), manifest)
     run_config: UserConfig = {
@@ -50,7 +52,7 @@ def launch(
     nodes = 1 if job.recipe.strategy == "pooled" else len(listing.sites)
     nodes += _anchors(job.recipe, listing)
     with TemporaryDirectory(prefix="fedfault-") as scratch:
-        simulation = Simulation(manifest.absolute(), nodes, run_config, Path(scratch))
+        simulation = Simulation(manifest.absolute(), nodes, run_config, Path(scratch), queues)
         try:
             _ENGINES[engine](simulation)
         except (InputError, RunError):

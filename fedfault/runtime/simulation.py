@@ -1,6 +1,8 @@
 """What both engines need to federate one manifest's sites on this machine."""
 
 import logging
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +20,7 @@ class Simulation:
     nodes: int  # the sites, then the anchors
     run_config: UserConfig
     scratch: Path
+    queues: Sequence[Path] = ()
 
     @property
     def error_file(self) -> Path:
@@ -27,6 +30,7 @@ class Simulation:
     def node_settings(self) -> dict[str, str]:
         return {
             "simulation-manifest": str(self.manifest),
+            "queue": os.pathsep.join(map(str, self.queues)),
             "error-file": str(self.error_file),
             "state": str(RunFolder(Path(str(self.run_config["out"]))).site_state),
         }

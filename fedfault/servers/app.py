@@ -56,6 +56,8 @@ def main(grid: Grid, context: Context) -> None:
         for number, (strategy, start) in enumerate(starts, 1):
             federation.quorum, folder = strategy.quorum, job.folder.of_member(number)
             trained.append((strategy, run_rounds(strategy, federation, start, folder, membership)))
+        if membership:
+            membership.name_those_waiting()
         model, metrics = conclude(trained, federation, offers, job.folder.record())
         if job.resume:  # only now, so that a finished run stays usable if more rounds fail
             _write_settings(job, opening, starts[0][0])

@@ -42,7 +42,7 @@ class Choice:
         self.rivals = list(range(len(self.candidates)))
         if not any(each.whole for each in self.candidates):
             self.rivals.insert(0, len(self.candidates))
-        top = max(self.f1[position] or 0 for position in self.rivals)
+        top = self.top = max(self.f1[position] or 0 for position in self.rivals)
         error = np.sqrt(top * (1 - top) / max(confusions[0].sum(), 1))
         self.margin = max(CLEAR_CHANGE, 2 * float(error))
         self.best = next(n for n in self.rivals if (self.f1[n] or 0) >= top - self.margin)
@@ -96,10 +96,9 @@ class Choice:
         elif stack is None:
             reason = "no window was held out to judge it on"
         else:
-            top = max(self.f1[position] or 0 for position in self.rivals)
             reason = (
-                f"it scored {stack:.2f} against the members' best of {top:.2f}, and a gain counts "
-                f"from {self.margin:.2f}"
+                f"it scored {stack:.2f} against the members' best of {self.top:.2f}, and a gain "
+                f"counts from {self.margin:.2f}"
             )
         unseen = any(each.unseen for each in self.judgements.values())
         return Stacking(
@@ -118,7 +117,9 @@ class Choice:
         """An anchor of the first strategy, with the scores of its model or its specialists."""
         title, names = anchor_title(anchor.name), [each.name for each in self.candidates]
         anchor = anchor.model_copy(update={"traffic": traffic.get(title, Traffic())})
-        if title not in names and anchor.status != "active":
+        if title not in names and (
+            anchor.status != "active" or (not anchor.classes and self._owners.count(0) > 1)
+        ):
             return anchor
         position = names.index(title) if title in names else 0  # a lone anchor's is the whole model
         among = np.isin(self.briefing.classes, anchor.classes or self.briefing.classes)

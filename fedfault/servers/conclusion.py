@@ -17,7 +17,6 @@ from fedfault.diagnosis.tally import (
     Tally,
     distance_limit,
 )
-from fedfault.models.discriminant import Discriminant
 from fedfault.servers.assessment import Assessment
 from fedfault.servers.choice import Choice
 from fedfault.servers.federation import Federation
@@ -41,6 +40,8 @@ def conclude(
     strategies, opening = [strategy for strategy, _ in trained], trained[0][1].opening
     briefing, recipe = opening.briefing, opening.briefing.recipe
     federation.quorum = max(strategy.quorum for strategy in strategies)
+    for site in (site for site in opening.sites if site not in federation.sites().values()):
+        federation.leave_out(site, None, "it is no longer connected")
     choice: Choice | None = None
     with progress.stage("Validating"):
         arrays = [s.before_validation(to_record(last.arrays), federation) for s, last in trained]
@@ -56,6 +57,7 @@ def conclude(
     strategy, held_out = strategies[lead], Tally.total([result.federated for result in results])
     classifier: Classifier = strategy.classifier(strategy.after_validation(arrays[lead], results))
     distances = [result.distances for result in results if result.distances is not None]
+    prototypes = strategy.prototypes(arrays[lead], dict(zip(opening.sites, results, strict=True)))
     bayesian = strategy.bayesian_metrics(arrays[lead], results)
     if choice:
         classifier = choice.classifier(classifier)
@@ -65,7 +67,7 @@ def conclude(
     assessment = Assessment(briefing, members, results, baseline=strategy.simulation_only)
     positions, traffic = {name: n for n, name in enumerate(opening.sites)}, federation.traffic()
     topology = strategies[0].topology(arrays[0])
-    centres = known.centres() if known and not isinstance(classifier, Discriminant) else None
+    centres = known.centres() if known and not assessment.tally.distances.any() else None
     assert briefing.scaler
     model = Model(
         classes=briefing.classes,
@@ -76,6 +78,7 @@ def conclude(
         review_below=recipe.review_below,
         levels=opening.levels,
         centres=centres,
+        prototypes=prototypes,
         distance_limit=distance_limit(np.sum(distances, 0), CENTRES_MARGIN)
         if centres
         else distance_limit(assessment.tally.distances, DISCRIMINANT_MARGIN),

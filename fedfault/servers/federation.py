@@ -10,7 +10,7 @@ from flwr.app import Error, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedfault.codec import Payload
-from fedfault.diagnosis.metrics import Absence, Event, Traffic
+from fedfault.diagnosis.metrics import Absence, Event, Traffic, anchor_title
 from fedfault.errors import InputError, RunError
 from fedfault.signals.spread import Spread
 from fedfault.strategies.payloads import SiteError, carrying, unpacked
@@ -113,10 +113,11 @@ class Federation(BareGrid):
 
     def lose(self, node: int, server_round: int) -> None:
         """Do without this anchor until it connects anew."""
-        self.note(server_round, "lost", f"The anchor {self.anchors.pop(node)} was lost.")
+        name = self.anchors.pop(node)
+        self.note(server_round, "lost", f"The anchor {name} was lost.", anchor_title(name))
 
-    def note(self, server_round: int, kind: str, text: str) -> None:
-        self.events.append(Event(round=server_round, kind=kind, text=text))
+    def note(self, server_round: int, kind: str, text: str, node: str = "") -> None:
+        self.events.append(Event(round=server_round, kind=kind, text=text, node=node))
         logging.getLogger(__name__).info("Round %d: %s", server_round, text)
 
     def sites(self) -> dict[int, str]:

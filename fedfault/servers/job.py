@@ -11,6 +11,7 @@ from fedfault.errors import InputError
 from fedfault.signals.plan import SignalSettings
 from fedfault.strategies import strategy_class
 from fedfault.strategies.recipe import Recipe, read_recipe, resolve
+from fedfault.strategies.ring import Ring
 
 _MAY_CHANGE_ON_RESUME = {"rounds", "device", "timeout", "quorum", "title", "anchors"}
 _MAY_CHANGE_ON_RESUME |= {"stacker", "keep_stack", "stack_from"}
@@ -28,8 +29,27 @@ class Job:
 
     def __post_init__(self) -> None:
         recipes = self.recipe.with_members()
-        for recipe in recipes:
-            strategy_class(recipe).check(recipe)
+        for number, recipe in enumerate(recipes, 1):
+            try:
+                strategy_class(recipe).check(recipe)
+            except InputError as error:
+                if number == 1:
+                    raise
+                mend = str(error).replace("--strategy ", "strategy=")
+                raise InputError(f"Member {number}: {mend}") from None
+            if not recipe.release and not issubclass(strategy_class(recipe), Ring):
+                raise InputError(
+                    "Only a ring can keep its model from the cloud. Leave release out."
+                )
+        if (
+            self.recipe.meta_learner
+            and self.recipe.keep_stack == "always"
+            and not self.recipe.holdout
+            and any(each.model != "lda" for each in recipes)
+        ):
+            raise InputError(
+                "A stack is trained on held-out windows. Raise holdout, or set stacker=none."
+            )
         if len({recipe.strategy == "pooled" for recipe in recipes}) > 1:
             raise InputError("pooled has one node for all sites, so all members must be pooled.")
         if self.recipe.alignment != "none" and "raw" in self.recipe.all_features():
@@ -56,6 +76,8 @@ class Job:
             return cls(folder, recipe, max(seed, 0), resume=False, sites=sites)
 
         record = folder.record()
+        if str(config.get("extend", "")) not in ("", record.extends):
+            raise InputError(f"{out}: already holds a run. An extension needs a new --out.")
         recipe, changed = _changed(record, name, assignments, str(out))
         changed += ["seed"] if seed not in (-1, record.seed) else []
         if fixed := [key for key in changed if key not in _MAY_CHANGE_ON_RESUME]:
@@ -77,15 +99,17 @@ def _changed(
 
 def _extension(earlier: RunFolder, name: str, assignments: list[str]) -> Recipe:
     earlier.require_complete()
+    # Its own strategy's name must not bring back the settings that it had changed.
+    name = "" if name == "specialists" else name
     recipe, changed = _changed(earlier.record(), name, assignments, str(earlier.path))
     if earlier.record().recipe["strategy"] != "specialists" or recipe.members:
         raise InputError(
-            f"{earlier.path}: only a run of specialists, without further members, can be extended. "
+            f"{earlier.path}: only a run of specialists can be extended, and with no members. "
             "Train anew with all classes."
         )
     if fixed := [key for key in changed if key in _FIXED_IN_EXTENSION]:
         raise InputError(
             f"{earlier.path}: its specialists were trained with another {', '.join(fixed)}. "
-            "Extend it without that setting."
+            "Extend it without such a --set or --strategy."
         )
     return recipe

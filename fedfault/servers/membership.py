@@ -37,7 +37,9 @@ class Membership:
         connected = set(federation.grid.get_node_ids())
         for node in [node for node in federation.members if node not in connected]:
             federation.members.remove(node)
-            federation.note(number, "left", f"{federation.names[node]} left.")
+            federation.note(
+                number, "left", f"{federation.names[node]} left.", federation.names[node]
+            )
         for node in federation.anchors.keys() - connected:
             federation.lose(node, number)
         if new := connected - self._invited:
@@ -55,12 +57,22 @@ class Membership:
         }.values()
         self._waiting -= set(ready)
         for node in ready & offers.anchors.keys():
-            federation.note(number, "joined", f"The anchor {offers.anchors[node].anchor} joined.")
+            federation.note(
+                number,
+                "joined",
+                f"The anchor {offers.anchors[node].anchor} joined.",
+                federation.names[node],
+            )
         anchors = {*federation.anchors, *ready}
         federation.anchors = {n: a.anchor for n, a in offers.anchors.items() if n in anchors}
         federation.wishes = offers.wishes()
         edges = [node for node in ready if node in offers.sites]
         return self._admit(edges, opening, number) if edges else opening
+
+    def name_those_waiting(self) -> None:
+        for node in sorted(self._waiting & self.offers.sites.keys()):
+            reason = "it came after the last round, and needs the run resumed with more rounds"
+            self.federation.leave_out(self.federation.names[node], None, reason)
 
     def _admit(self, nodes: list[int], opening: Opening, number: int) -> Opening:
         """Under the agreement as it stands: its classes, its plan and its scaler."""
@@ -85,7 +97,7 @@ class Membership:
                 censuses[name], sites = counts_of(census), sites | {name}
                 federation.members.append(node)
                 federation.spreads[name] = census.summary.spread
-                federation.note(number, "joined", f"{name} joined.")
+                federation.note(number, "joined", f"{name} joined.", name)
         federation.members.sort(key=lambda node: spelling_key(federation.names[node]))
         fingerprints = sorted(census.fingerprint for census in censuses.values())
         return opening.model_copy(
@@ -98,4 +110,4 @@ class Membership:
 
     def _turn_away(self, node: int, number: int, reason: str) -> None:
         text = f"{self.federation.names[node]} could not join: {reason}."
-        self.federation.note(number, "refused", text)
+        self.federation.note(number, "refused", text, self.federation.names[node])

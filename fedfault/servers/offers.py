@@ -58,7 +58,8 @@ class Offers:
         wanted = anchors_wanted(recipe, len(wishes) == len(self.sites))
         if _groups_edges(recipe) and (absent := sorted(set(wishes.values()) - present)):
             return f"the anchor {absent[0]}, which a manifest names"
-        wanted = max(wanted, recipe.stack_from == "anchor")
+        deployed = not any(each.simulated_nodes for each in self.sites.values())
+        wanted = max(wanted, int(deployed and recipe.stack_from == "anchor"))
         return f"{wanted - len(present)} of {wanted} anchors" if len(present) < wanted else ""
 
     def check_anchors(self, recipe: Recipe, classes: Sequence[str], edges: int) -> None:

@@ -74,6 +74,10 @@ def open_run(federation: Federation, job: Job, met: Offers, earlier: Model | Non
     )
     if earlier:
         _require_more_classes(settled, classes)
+        for domain in {d for each in givers.values() for d in each.domains} - {
+            *earlier.scaler.offsets
+        }:
+            raise InputError(f"The extended run cannot align {domain}, which is new. Train anew.")
     met.check_anchors(job.recipe, classes, len(givers))
     agreed = {
         "settled": settled,

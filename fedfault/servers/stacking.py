@@ -50,7 +50,7 @@ def stack(
             obstacle = f"too few windows of {briefing.classes[counts.argmin()]} were held out"
     if obstacle and recipe.keep_stack == "always":
         raise InputError(
-            f"No meta-learner can be trained, as {obstacle}. Add recordings, raise holdout, or "
+            f"No meta-learner can be trained, as {obstacle}. Start anew with more recordings, or "
             "resume with --set keep_stack=validated."
         )
     panel = panel.model_copy(update={"learners": learners})

@@ -31,15 +31,18 @@ def key_of(*parts: object) -> str:
 
 def feature_blocks(clip: Clip, recording: Recording) -> Iterator[tuple[Array, Array]]:
     """The features and the levels of a clip's windows, a block at a time."""
-    for windows in clip.windows(recording):
-        with np.errstate(all="ignore"):
-            features, levels = extract(windows, clip.plan, clip.span.rpm), levels_of(windows)
-        if not (np.isfinite(features).all() and np.isfinite(levels).all()):
-            raise InputError(
-                f"{recording.path}: its values are too large to be samples. "
-                "Check the file and the manifest's scale."
-            )
-        yield features, levels
+    return (features_of(windows, clip, recording) for windows in clip.windows(recording))
+
+
+def features_of(windows: Array, clip: Clip, recording: Recording) -> tuple[Array, Array]:
+    with np.errstate(all="ignore"):
+        features, levels = extract(windows, clip.plan, clip.span.rpm), levels_of(windows)
+    if not (np.isfinite(features).all() and np.isfinite(levels).all()):
+        raise InputError(
+            f"{recording.path}: its values are too large to be samples. "
+            "Check the file and the manifest's scale."
+        )
+    return features, levels
 
 
 class Probe(Payload):

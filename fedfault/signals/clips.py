@@ -66,7 +66,7 @@ class Span:
             raise InputError(
                 f"{row.file}: the sample rate is unknown, as "
                 f"{header.rate_doubt or 'the file states none'}. Give it in the manifest's "
-                "sample_rate column, or with --sample-rate to `manifest`, `predict` or `evaluate`."
+                "sample_rate column, or with --sample-rate to any command but `train` and `study`."
             )
         start = round((row.start or 0) * rate)
         stop = header.samples if row.stop is None else round(row.stop * rate)

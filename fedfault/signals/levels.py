@@ -36,12 +36,16 @@ class LevelRange(Payload):
         below = counts.cumsum(1) / counts.sum(1, keepdims=True)
         return cls(low=EDGES[(below > 0.002).argmax(1)], high=EDGES[(below >= 1).argmax(1) + 1])
 
+    def running(self, levels: Array) -> Array:
+        """Which windows are not those of a stopped machine."""
+        return np.asarray(((levels >= self.low - _STOPPED) & (levels > SILENCE)).any(-1))
+
     def doubt(self, levels: Array, names: Sequence[str]) -> str | None:
         """Why a clip with these levels, (windows, channels), is not to be trusted."""
         usual = np.median(levels, axis=0)
         if (usual <= SILENCE).all():
             return "dead: no channel changes"
-        if (usual < self.low - _STOPPED).all():
+        if not self.running(usual):
             return "stopped machine, or other units: far quieter than any training recording"
         if (dead := levels.min(0) < self.low - _DEAD).any():
             return f"dead channel: {names[int(dead.argmax())]} is silent for some or all of it"

@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,10 @@ from fedfault.signals.readers import READERS, require_file
 from fedfault.spreadsheet import plain_cell, text_of, to_csv
 from fedfault.storage import write_atomically
 
+QUEUE_MANIFEST = "manifest.csv"
 _HEAD_CHARACTERS = 2**14
 _UNITS = {"sample_rate": "Hz", "rpm": "rpm", "start": "s", "stop": "s"}
-_NUMERIC = (*_UNITS, "scale")
+_NUMERIC = (*_UNITS, "scale", "arrives")
 _ALIASES = {"samplerate": "sample_rate", "sampling_rate": "sample_rate"}
 _SPLITS = {
     "train": "train", "training": "train",
@@ -44,13 +45,16 @@ class Row:
     group: str = ""
     anchor: str = ""
     split: str = ""
+    # Out of the repr, which stored studies have in their fingerprint.
+    arrives: float | None = field(default=None, repr=False)  # in a simulation: in which round
+    queued: bool = field(default=False, repr=False)  # a few windows that `monitor` kept
 
     @classmethod
     def of_file(cls, file: Path) -> "Row":
         return cls(file, str(file), str(file))
 
 
-COLUMNS = tuple(field.name for field in fields(Row) if field.name not in ("file", "place"))
+COLUMNS = tuple(each.name for each in fields(Row) if each.name not in ("file", "place", "queued"))
 
 
 def spelling_key(name: str) -> str:
@@ -107,6 +111,11 @@ def read_manifest(path: Path, required: Sequence[str] = ()) -> list[Row]:
     if not rows:
         raise InputError(f"{path}: lists no recordings. Add a row for each.")
     return rows
+
+
+def read_queue(path: Path) -> list[Row]:
+    """The rows of a monitor's queue that have been given a label."""
+    return [replace(row, queued=True) for row in read_manifest(path) if row.label]
 
 
 def write_manifest(path: Path, rows: Sequence[Row]) -> None:
@@ -208,6 +217,6 @@ def _number(name: str, text: str, place: str, separator: str) -> float:
         value = math.nan
     too_low = {"sample_rate": value <= 0, "scale": value == 0}.get(name, value < 0)
     if not math.isfinite(value) or too_low:
-        example = {"sample_rate": "12000", "rpm": "1797"}.get(name, "1.5")
+        example = {"sample_rate": "12000", "rpm": "1797", "arrives": "5"}.get(name, "1.5")
         raise InputError(f"{place}: '{text}' is no valid {name}. Write a number such as {example}.")
     return value

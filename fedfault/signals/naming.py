@@ -1,6 +1,7 @@
 """Manifest rows from file names, by a pattern such as `{site}/{label}_{rpm}rpm*.csv`."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from fedfault.errors import InputError, suggest
@@ -9,7 +10,7 @@ from fedfault.signals.readers import READERS
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _FIELDS = {name: "[^/]+" for name in COLUMNS if name != "path"} | dict.fromkeys(
-    ("sample_rate", "rpm", "start", "stop", "scale"), _NUMBER
+    ("sample_rate", "rpm", "start", "stop", "scale", "arrives"), _NUMBER
 )
 _WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*?", "?": "[^/]"}
 
@@ -18,7 +19,7 @@ def match_files(folder: Path, pattern: str) -> tuple[dict[Path, dict[str, str]],
     """The fields of each recording whose name fits, and the recordings whose names do not."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder. Give the folder that holds the recordings.")
-    expression = _compile(pattern)
+    expression = compile_pattern(pattern)
     matched, unmatched = {}, []
     for file in sorted(folder.rglob("*")):
         name = file.relative_to(folder).as_posix()
@@ -37,16 +38,17 @@ def match_files(folder: Path, pattern: str) -> tuple[dict[Path, dict[str, str]],
     return matched, unmatched
 
 
-def _compile(pattern: str) -> re.Pattern[str]:
+def compile_pattern(pattern: str, further: Sequence[str] = ()) -> re.Pattern[str]:
+    fields = _FIELDS | dict.fromkeys(further, "[^/]+")
     parts: list[str] = []
     seen: set[str] = set()
     for token in re.findall(r"\{[^{}]*\}|\*\*/|.", pattern.replace("\\", "/")):
         name = token[1:-1]
         if token[0] != "{" or len(token) == 1:
             parts.append(_WILDCARDS.get(token) or re.escape(token))
-        elif name not in _FIELDS:
-            raise InputError(f"The pattern has an unknown field {token}. {suggest(name, _FIELDS)}")
+        elif name not in fields:
+            raise InputError(f"The pattern has an unknown field {token}. {suggest(name, fields)}")
         else:
-            parts.append(f"(?P={name})" if name in seen else f"(?P<{name}>{_FIELDS[name]})")
+            parts.append(f"(?P={name})" if name in seen else f"(?P<{name}>{fields[name]})")
             seen.add(name)
     return re.compile("".join(parts), re.IGNORECASE)

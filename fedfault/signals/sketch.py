@@ -46,6 +46,11 @@ class Sketch(Sums):
         gaps = np.abs(self._shares_below[shared] - other._shares_below[shared])
         return float(_BIN_WIDTH * gaps.sum(-1).mean())
 
+    def distances_from(self, other: "Sketch", label: int) -> Array:
+        """From one class of the other sketch to each class of this one."""
+        gaps = np.abs(self._shares_below - other._shares_below[label]).sum(-1).mean(-1)
+        return np.where(self.held, _BIN_WIDTH * gaps, np.inf)
+
     @cached_property
     def _shares_below(self) -> Array:
         below = self.counts.cumsum(-1)

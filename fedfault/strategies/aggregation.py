@@ -80,6 +80,7 @@ class Aggregate(Payload):
 
     task: Task
     refusal: str = ""
+    spent: bool = False  # it refuses because it has done this round, for other edges or classes
     left_out: dict[str, str] = {}  # edges, and why
     accepted: int = 0
     arrays: dict[str, Array] = {}
@@ -97,7 +98,9 @@ def aggregate_at(anchor: Anchor, order: Order, within: Within) -> Aggregate:
         if earlier.task == task:
             return earlier
     if done and done[-1] >= task.round:
-        return Aggregate(task=task, refusal=f"it has aggregated round {done[-1]} already")
+        return Aggregate(
+            task=task, refusal=f"it has aggregated round {done[-1]} already", spent=True
+        )
 
     within.adopt(to_record(order.arrays))
     within.state = {name: values.copy() for name, values in order.state.items()}

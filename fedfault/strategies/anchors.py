@@ -10,15 +10,31 @@ from fedfault.codec import Array, Payload
 from fedfault.diagnosis.metrics import AnchorMetrics, anchor_title
 from fedfault.diagnosis.model import Classifier
 from fedfault.errors import InputError
+from fedfault.models.neural import Network
+from fedfault.models.prototypes import Prototypes
 from fedfault.models.stack import Stack
 from fedfault.signals.sketch import Sketch
+from fedfault.signals.spread import ClassTotals
 from fedfault.signals.table import ALL, TRAIN
 from fedfault.strategies.aggregation import SealedUpdate, Task
+from fedfault.strategies.base import Update
+from fedfault.strategies.drift_watch import DriftWatch, Tidings
 from fedfault.strategies.exact import Exact
 from fedfault.strategies.grouping import Grouping
+from fedfault.strategies.migration import Ledger
+from fedfault.strategies.migrator import Migrator
 from fedfault.strategies.optimisers import OPTIMISERS
 from fedfault.strategies.panel import Candidate
-from fedfault.strategies.payloads import SiteValidation, from_record, to_record, unpacked
+from fedfault.strategies.payloads import (
+    ARRAYS,
+    SiteValidation,
+    adding,
+    carries,
+    from_record,
+    to_record,
+    unpacked,
+)
+from fedfault.strategies.refit import embedding_sums
 from fedfault.strategies.site import Site
 from fedfault.strategies.tiered import Enrolment, Tasks, Tiered, Work
 
@@ -38,6 +54,7 @@ class Tiers(Payload):
 
     merged: dict[str, Array]
     anchors: dict[str, AnchorModel] = {}
+    ledger: Ledger = Ledger()
 
     @classmethod
     def of(cls, arrays: ArrayRecord) -> "Tiers":
@@ -62,9 +79,18 @@ class Anchors(Tiered):
     def initial_arrays(self) -> ArrayRecord:
         return Tiers(merged=from_record(self.within().initial_arrays())).record()
 
+    def grown(self, site: Site, content: RecordDict) -> Site:
+        self._watch = DriftWatch(site, self.briefing)
+        if carries(content, Tidings):
+            [task] = unpacked(content, Tasks).tasks
+            model = self.within().classifier(content.array_records[ARRAYS])
+            assert isinstance(model, Network)
+            self._watch.advance(task.round, unpacked(content, Tidings), model)
+        return self._watch.site()
+
     def answer_at_site(self, site: Site, content: RecordDict) -> Enrolment:
         sketch = Sketch.of(
-            site.windows.chunks(ALL if self._sums else TRAIN), self.classes, self.shape
+            self._watch.present().chunks(ALL if self._sums else TRAIN), self.classes, self.shape
         )
         return Enrolment(keys=site.keys.public(), sketch=sketch)
 
@@ -72,10 +98,13 @@ class Anchors(Tiered):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         tiers, every = Tiers.of(arrays), self.recipe.merge_every
+        self._migrator = Migrator(self, tiers.ledger)
         self._edges, anchors = self.present(server_round)
         sketches = {name: self.enrolled[node].sketch for name, node in self._edges.items()}
-        self._grouping = Grouping({k: v for k, v in sketches.items() if v}, self.recipe.min_group)
+        self._grouping = Grouping({k: v for k, v in sketches.items() if v}, self.least)
         self._merged, self._models = tiers.merged, self._regrouped(server_round, tiers, [*anchors])
+        homes = {edge: name for name, model in self._models.items() for edge in model.edges}
+        self._migrator.ledger = tiers.ledger.model_copy(update={"homes": homes})
         self.work, messages = [], []
         for name, model in self._models.items():
             if model.edges and not model.lost:
@@ -85,12 +114,21 @@ class Anchors(Tiered):
         return messages
 
     def train_at_site(self, site: Site, content: RecordDict) -> RecordDict:
+        [task], within = unpacked(content, Tasks).tasks, self.within()
         if self._sums:  # totals over two groups that both hold this edge could be subtracted
-            [task] = unpacked(content, Tasks).tasks
             if site.saved_rounds() and site.load(1, Released).group != task.group:
                 raise InputError("This site's sums have gone to another group already.")
             site.save(1, Released(group=task.group), based_on=1)
-        return self.sealed(site, content, self.within().train_at_site(site, content))
+        reply = within.train_at_site(site, content)
+        sealed = self.sealed(site, content, reply)
+        if self._watch.pending and isinstance(
+            trained := within.classifier(reply.array_records[ARRAYS]), Network
+        ):
+            return adding(sealed, self._watch.report(task, trained, Update(0, reply).windows))
+        return sealed
+
+    def untrained(self, arrays: ArrayRecord) -> bool:
+        return not any(model.arrays for model in Tiers.of(arrays).anchors.values())
 
     def part_for(self, task: Task, update: SealedUpdate) -> SealedUpdate:
         return update
@@ -115,16 +153,64 @@ class Anchors(Tiered):
                 key: np.average([each.arrays[key] for each in live], 0, weights).astype(np.float32)
                 for key in self._merged
             }
-        return Tiers(merged=self._merged, anchors=models).record(), loss
+        if self.recipe.follows_arrivals:
+            own = {name: (m.arrays or self._merged, m.windows) for name, m in models.items()}
+            self._migrator.carry_on(server_round, list(replies), own)
+        return Tiers(
+            merged=self._merged, anchors=models, ledger=self._migrator.ledger
+        ).record(), loss
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        merged = to_record(Tiers.of(arrays).merged)
-        return self.within().configure_evaluate(server_round, merged, config, grid)
+        return self.within().configure_evaluate(server_round, self._lead(arrays), config, grid)
 
     def validate_at_site(self, site: Site, content: RecordDict) -> SiteValidation:
-        return self.within().validate_at_site(site, content)
+        within = self.within()
+        result, model = (
+            within.validate_at_site(site, content),
+            within.classifier(content.array_records[ARRAYS]),
+        )
+        if not (isinstance(model, Network) and model.has_head):
+            return result
+        sums = embedding_sums(model.flat, site, TRAIN)
+        totals = ClassTotals(counts=sums.counts, totals=sums.totals)
+        return result.model_copy(update={"embeddings": totals})
+
+    def prototypes(
+        self, arrays: ArrayRecord, results: Mapping[str, SiteValidation]
+    ) -> Prototypes | None:
+        """The encoder is refreshed after the last round."""
+        sums = {
+            name: ClassTotals.total(parts)
+            for name, model in Tiers.of(arrays).anchors.items()
+            if (parts := [own for edge in model.edges if (own := results[edge].embeddings)])
+        }
+        encoder = self.within().classifier(self._lead(arrays))
+        if self.recipe.members or not (sums and isinstance(encoder, Network)):
+            return None
+        return Prototypes(
+            encoder=encoder,
+            measure=self.recipe.similarity,
+            anchors=list(sums),
+            counts=np.stack([each.counts for each in sums.values()]),
+            totals=np.stack([each.totals for each in sums.values()]),
+        )
+
+    def model_of(self, edge: str, arrays: ArrayRecord) -> Classifier | None:
+        """That of the anchor which the edge had in this round."""
+        own = [m.arrays for m in Tiers.of(arrays).anchors.values() if edge in m.edges and m.arrays]
+        return self.within().classifier(to_record(own[0])) if own else None
+
+    def _lead(self, arrays: ArrayRecord) -> ArrayRecord:
+        """The merged model or, where networks never merge and their mean is none, the largest."""
+        tiers = Tiers.of(arrays)
+        largest = max(
+            tiers.anchors.values(), key=lambda model: model.windows, default=AnchorModel()
+        )
+        return to_record(
+            tiers.merged if self.recipe.merge_every or not largest.windows else largest.arrays
+        )
 
     def classifier(self, arrays: ArrayRecord) -> Classifier:
         if (candidates := self.candidates(arrays))[0].whole:
@@ -161,7 +247,9 @@ class Anchors(Tiered):
         models = dict(tiers.anchors)
         before = {name: model.edges for name, model in models.items()}
         joined = any(name not in models or models[name].lost for name in live)
-        groups = self._grouping.assign(live, self.cloud.wishes, before, afresh=joined)
+        groups = self._grouping.assign(
+            live, self.cloud.wishes | tiers.ledger.chosen, before, afresh=joined
+        )
         homes = {edge: name for name, edges in before.items() for edge in edges}
         for name in sorted({*models, *live}):
             model, edges = models.get(name, AnchorModel()), groups.get(name, [])
@@ -170,8 +258,10 @@ class Anchors(Tiered):
                 changes |= {"state": {}, "windows": model.windows if edges else 0}
             models[name] = model.model_copy(update=changes)
             for edge in edges:
-                if homes.get(edge, name) != name:
-                    self.cloud.note(number, "moved", f"{edge} moved from {homes[edge]} to {name}.")
+                if name not in (homes.get(edge, name), tiers.ledger.homes.get(edge)):
+                    self.cloud.note(
+                        number, "moved", f"{edge} moved from {homes[edge]} to {name}.", edge
+                    )
         return dict(sorted(models.items()))
 
     def _plan(
@@ -188,8 +278,11 @@ class Anchors(Tiered):
         within.adopt(arrays := to_record(start))
         within.state, within.sites = dict(state), {self._edges[edge]: edge for edge in group}
         content = within.content(number, arrays, ConfigRecord())
-        nodes = [self._edges[edge] for edge in self.asked(number, group)]
-        messages = [self.message(n, within.content_for(n, content, True), [task]) for n in nodes]
+        messages = []
+        for edge in self.asked(number, group):
+            own = within.content_for(self._edges[edge], content, True)
+            own = adding(own, self._migrator.tidings(edge)) if self.recipe.follows_arrivals else own
+            messages.append(self.message(self._edges[edge], own, [task]))
         self.work.append(Work(task, start, within.state))
         return messages
 
@@ -211,7 +304,12 @@ class Anchors(Tiered):
                     )
                     models[name] = AnchorModel(edges=sorted(others[name] + group), arrays=arrays)
                     models[lost] = AnchorModel(lost=True)
-                    self.cloud.note(1, "moved", f"{', '.join(group)} moved from {lost} to {name}.")
+                    self.cloud.note(
+                        1,
+                        "moved",
+                        f"{', '.join(group)} moved from {lost} to {name}.",
+                        anchor_title(lost),
+                    )
 
 
 def _total(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array]:

@@ -1,7 +1,7 @@
 """What a strategy provides: Flower's five methods, and their counterparts at a site."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from logging import getLogger
 from typing import ClassVar, Protocol
@@ -18,6 +18,8 @@ from fedfault.diagnosis.model import Classifier, Model
 from fedfault.diagnosis.run_folder import RunRecord
 from fedfault.diagnosis.scores import macro_f1
 from fedfault.errors import InputError
+from fedfault.models.bayesian.layers import BAYESIAN
+from fedfault.models.prototypes import Prototypes
 from fedfault.models.site_networks import Withheld
 from fedfault.models.stack import Stack
 from fedfault.signals.features import feature_shape
@@ -33,7 +35,7 @@ from fedfault.strategies.payloads import (
     packed,
     unpacked,
 )
-from fedfault.strategies.recipe import Recipe
+from fedfault.strategies.recipe import ANCHOR_KEYS, BAYESIAN_KEYS, Recipe
 from fedfault.strategies.site import Site
 
 
@@ -56,7 +58,7 @@ class Cloud(Protocol):
 
     def lose(self, node: int, server_round: int) -> None: ...
 
-    def note(self, server_round: int, kind: str, text: str) -> None: ...
+    def note(self, server_round: int, kind: str, text: str, node: str = "") -> None: ...
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,9 @@ class FaultStrategy(Strategy):
     @classmethod
     def idle_keys(cls, recipe: Recipe) -> list[str]:
         """Keys that the recipe changes and this strategy does not read."""
-        return []
+        idle = set() if cls.uses_anchors or recipe.members else ANCHOR_KEYS
+        idle = idle if recipe.model == BAYESIAN else idle | BAYESIAN_KEYS
+        return list(recipe.model_dump(exclude_defaults=True, include=idle))
 
     @property
     def rounds(self) -> int:
@@ -167,6 +171,15 @@ class FaultStrategy(Strategy):
         self, arrays: ArrayRecord, results: Sequence[SiteValidation]
     ) -> BayesianMetrics | None:
         return None
+
+    def prototypes(
+        self, arrays: ArrayRecord, results: Mapping[str, SiteValidation]
+    ) -> Prototypes | None:
+        return None
+
+    def grown(self, site: Site, content: RecordDict) -> Site:
+        """At a site, before any message: with whatever it has gained since its census."""
+        return site
 
     def deliver(self, arrays: ArrayRecord, model: Model, record: RunRecord) -> None:
         """The very last step, in which the sites may be given the finished model."""

@@ -13,7 +13,7 @@ from fedfault.diagnosis.model import Classifier
 from fedfault.errors import InputError, suggest
 from fedfault.models.bayesian.layers import BAYESIAN
 from fedfault.models.discriminant import ClassSums
-from fedfault.models.neural import NETWORKS, Architecture, Network, Weights
+from fedfault.models.neural import ENCODER, NETWORKS, Architecture, Network, Weights
 from fedfault.models.trees import TREES
 from fedfault.plugins import is_import_path
 from fedfault.signals.manifest import spelling_key
@@ -48,7 +48,7 @@ class NeuralStrategy(FaultStrategy):
     @classmethod
     def check(cls, recipe: Recipe) -> None:
         model = recipe.model
-        if model not in NETWORKS and not is_import_path(model):
+        if model not in (*NETWORKS, ENCODER) and not is_import_path(model):
             mends = {
                 "lda": "Use --strategy exact.",
                 BAYESIAN: "Use --strategy ring, or fedag.",

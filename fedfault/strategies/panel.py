@@ -72,7 +72,7 @@ class Fitted(Payload):
 
 def moments_at(site: Site, plan: Plan, panel: Panel) -> LogitMoments:
     scored = _scored(site, plan, panel, panel.unseen)
-    chunks = ((logits_of(scores), labels) for scores, labels in scored)
+    chunks = ((logits_of(scores), labels) for scores, _, labels in scored)
     moments = LogitMoments.of(chunks, len(panel.candidates), len(site.windows.classes))
     return moments.only(moments.counts >= site.min_windows)
 
@@ -81,8 +81,8 @@ def judgement_at(site: Site, plan: Plan, panel: Panel, judges: Judges) -> Judgem
     def tallies(unseen: bool) -> list[Tally]:
         count = len(panel.candidates) + 1 + bool(panel.learners)
         totals = [Tally.empty(len(site.windows.classes))] * count
-        for scores, labels in _scored(site, plan, panel, unseen):
-            outputs = [*scores.swapaxes(0, 1), combined(scores, None)]
+        for scores, alone, labels in _scored(site, plan, panel, unseen):
+            outputs = [*alone, combined(scores, None)]
             if panel.learners:
                 stacked = np.stack([combined(scores, learner) for learner in panel.learners])
                 outputs.append(stacked[np.array(judges.by_class)[labels], np.arange(len(labels))])
@@ -113,10 +113,18 @@ def learner_at(anchor: Site, briefing: Briefing, panel: Panel) -> Fitted:
     return Fitted(learner=fit_learner(stacker, logits, labels, seed))
 
 
-def _scored(site: Site, plan: Plan, panel: Panel, unseen: bool) -> Iterator[tuple[Array, Array]]:
+def _scored(
+    site: Site, plan: Plan, panel: Panel, unseen: bool
+) -> Iterator[tuple[Array, list[Array], Array]]:
+    """The scores that a stack gets, each member's if it were the run's model, and the labels."""
     roles = ALL if unseen else HELD_OUT
     if not site.windows.class_counts(roles).any():
         return
     members: Sequence[Member] = [each.member(plan, site, unseen) for each in panel.candidates]
     for features, labels in replace(site.windows, columns=None).chunks(roles):
-        yield scores_of(members, features), labels
+        scores = scores_of(members, features)
+        alone = [
+            scores[:, n] if (own := member.at(site.name)) is member else own.scores(features)
+            for n, member in enumerate(members)
+        ]
+        yield scores, alone, labels

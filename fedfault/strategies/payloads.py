@@ -135,6 +135,7 @@ class SiteValidation(Payload):
     unseen: Tally | None = None  # on all its windows, of a federated model that never saw them
     guests: dict[int, Array] = {}  # other sites' own models on those, by position
     rest: ClassSums | None = None  # for a refit: its embeddings' sums over what was held out
+    embeddings: ClassTotals | None = None  # for prototypes
     insight: Insight | None = None
     distances: Array | None = None  # windows by their distance from the classes' centres
 

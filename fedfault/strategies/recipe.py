@@ -11,6 +11,7 @@ from pydantic import Field, PositiveFloat, ValidationError, field_validator, mod
 
 from fedfault.errors import InputError, suggest
 from fedfault.models.meta_learner import Stacker
+from fedfault.models.prototypes import Similarity
 from fedfault.models.schedule import Schedule
 from fedfault.plugins import is_import_path
 from fedfault.signals.plan import MAX_WINDOW, MIN_WINDOW, Bearing, FeatureName, SignalSettings
@@ -36,6 +37,7 @@ class CommonKeys(SignalSettings):
     holdout: float = Field(0.2, ge=0, le=0.5)
     shrinkage: float = Field(0.1, ge=1e-6, le=1)
     review_below: float = Field(0.6, ge=0, le=1)
+    drift_threshold: float | None = Field(None, gt=0)
     timeout: float = Field(3600, gt=0)
 
     members: list[dict[str, Any]] = Field([], max_length=16)
@@ -76,6 +78,8 @@ class Recipe(CommonKeys, Schedule):
     anchors: int = Field(2, ge=1, le=1000)
     merge_every: int = Field(1, ge=0)
     min_group: int = Field(2, ge=2)
+    migrate: bool = True
+    similarity: Similarity = "euclidean"
 
     kl_weight: float | None = Field(None, gt=0)
     draws: int = Field(100, ge=2, le=10_000)
@@ -99,6 +103,11 @@ class Recipe(CommonKeys, Schedule):
             raise ValueError("alignment shifts features, which does nothing for raw windows")
         return self
 
+    @property
+    def follows_arrivals(self) -> bool:
+        """Whether edges take in the rows that their manifests gain during the run."""
+        return self.strategy == "anchors" and self.within != "exact" and not self.members
+
     def with_members(self) -> list["Recipe"]:
         """This recipe, then each further member's. All see the same windows and the same split."""
         own, recipes = self.model_dump(exclude_none=True), [self]
@@ -108,6 +117,8 @@ class Recipe(CommonKeys, Schedule):
                 raise InputError(f"Member {number}: all members share {clash[0]}. Set it above.")
             base = read_recipe(str(keys["strategy"])) if "strategy" in keys else own
             base = {key: base[key] for key in base.keys() - _SHARED_BY_MEMBERS} | shared
+            if "within" in keys and "strategy" not in keys:  # it brings its own model and rates
+                base = read_recipe(self.strategy) | {"features": self.features} | shared
             keys = {key: value for key, value in keys.items() if key != "strategy"}
             recipes.append(resolve(base | keys, [], f"member {number}"))
         return recipes
@@ -120,6 +131,8 @@ class Recipe(CommonKeys, Schedule):
         return sorted(names, key=lambda name: name == "raw")
 
 
+ANCHOR_KEYS = {"within", "anchors", "merge_every", "min_group", "migrate", "similarity"}
+BAYESIAN_KEYS = {"kl_weight", "draws", "damping", "warm_up", "importance", "variance_limit"}
 _SHARED_BY_MEMBERS = {*CommonKeys.model_fields, "device", "anchors"} - {
     "strategy",
     "model",

@@ -102,6 +102,7 @@ class Ring(RingSite):
         answer = self._from_the_trail(self._enrolled(None), None, self.recipe.release)
         if answer is None:
             raise RunError("No site that holds the posterior answers. Start them, and resume.")
+        self._require_quorum(len({baton.sender for baton in self.course.trail}), None)
         endings = {site: Ending(link=link, hop=0) for site, link in answer.links.items()}
         released = {"": answer.released} if answer.released else {}
         return self.course.model_copy(update={"endings": endings, "released": released}).record()
@@ -195,5 +196,6 @@ class Ring(RingSite):
             message = self.message(trail[-1].sender, "query.strategy", asked)
             for reply in self.cloud.exchange([message], sound(Resealed), lap, 0):
                 return unpacked(reply.content, Resealed)
+            self.cloud.leave_out(trail[-1].sender, lap, "its last visit had to be given up")
             self.course, self._link = self.course.model_copy(update={"trail": trail[:-1]}), None
         return None

@@ -1,10 +1,10 @@
 """The nodes as a strategy sees them: sites, which hold recordings, and anchors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 from zlib import crc32
 
 import numpy as np
@@ -13,7 +13,8 @@ from fedfault.codec import Array, Payload
 from fedfault.diagnosis.scores import confusion_of
 from fedfault.diagnosis.tally import Tally
 from fedfault.errors import InputError
-from fedfault.signals.table import HELD_OUT, WindowTable
+from fedfault.signals.cache import key_of
+from fedfault.signals.table import HELD_OUT, Run, WindowTable
 from fedfault.storage import write_atomically
 from fedfault.strategies.sealing import Keys
 
@@ -47,16 +48,37 @@ class Node:
             self._file(number).unlink()
 
     def load(self, server_round: int, kind: type[P]) -> P:
-        try:
-            return kind.from_bytes(self._file(server_round).read_bytes())
-        except (FileNotFoundError, ValueError) as error:
-            raise InputError(
-                f"{self._file(server_round)}: the site's state is missing or damaged. "
-                "Restore it, or start a new run."
-            ) from error
+        return _read(self._file(server_round), kind)
+
+    def remember(self, topic: str, state: Payload) -> None:
+        """Keep state that belongs to no round."""
+        write_atomically(self._note(topic), state.to_bytes())
+
+    def recall(self, topic: str, kind: type[P]) -> P | None:
+        return _read(self._note(topic), kind) if self._note(topic).exists() else None
+
+    def _note(self, topic: str) -> Path:
+        return self.folder / f"v{STATE_FORMAT}-note-{key_of(topic)}.safetensors"
 
     def _file(self, server_round: int) -> Path:
         return self.folder / f"v{STATE_FORMAT}-round-{server_round:05}.safetensors"
+
+
+def _read(file: Path, kind: type[P]) -> P:
+    try:
+        return kind.from_bytes(file.read_bytes())
+    except (FileNotFoundError, ValueError) as error:
+        raise InputError(
+            f"{file}: the site's state is missing or damaged. Restore it, or start a new run."
+        ) from error
+
+
+class Arrivals(Protocol):
+    """The rows of a site's manifest that its census did not count, by id."""
+
+    def fresh(self, known: Collection[str], server_round: int) -> list[str]: ...
+
+    def runs(self, ids: Sequence[str]) -> list[Run]: ...
 
 
 @dataclass(frozen=True)
@@ -67,6 +89,7 @@ class Anchor(Node):
 @dataclass(frozen=True)
 class Site(Node):
     windows: WindowTable
+    arrivals: Arrivals
     simulated: bool  # one person holds all sites' data
     min_windows: float  # a sum over fewer must not leave the site
 

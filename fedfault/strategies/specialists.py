@@ -97,6 +97,10 @@ class Specialists(Tiered):
             del reply.config_records[CONFIG][RoundCheck.__name__]
         return self.sealed(site, content, reply)
 
+    def untrained(self, arrays: ArrayRecord) -> bool:
+        same = self._rows(arrays) == self._rows(self.initial_arrays())
+        return bool(same[self.in_training].all(1).any())
+
     def part_for(self, task: Task, update: SealedUpdate) -> SealedUpdate:
         rows = update.arrays[_PARAMETERS].reshape(len(self.in_training), -1)
         own = rows[[self.in_training.index(k) for k in task.specialists]]

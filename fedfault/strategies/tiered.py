@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from flwr.app import Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
 
 from fedfault.codec import Array, Payload
+from fedfault.diagnosis.metrics import anchor_title
 from fedfault.errors import InputError, RunError, suggest
 from fedfault.signals.sketch import Sketch
 from fedfault.strategies.aggregation import Aggregate, Order, SealedUpdate, Task, Within
@@ -32,6 +34,7 @@ from fedfault.strategies.site import Site
 class Enrolment(Payload):
     keys: PublicKeys
     sketch: Sketch | None = None
+    min_group: int = 0  # an anchor's own
 
 
 class Tasks(Payload):
@@ -89,6 +92,23 @@ class Tiered(FaultStrategy):
     def rounds(self) -> int:
         return self.within().rounds
 
+    @property
+    def least(self) -> int:
+        """The smallest group that every anchor accepts."""
+        return max([self.recipe.min_group, *(each.min_group for each in self.enrolled.values())])
+
+    @abstractmethod
+    def untrained(self, arrays: ArrayRecord) -> bool:
+        """Whether part of the model is still as it began."""
+
+    def before_validation(self, arrays: ArrayRecord, grid: Grid) -> ArrayRecord:
+        if self.untrained(arrays):
+            raise RunError(
+                "Anchors were lost before they had aggregated anything, so part of the model is "
+                "untrained. Start them, and resume with more rounds."
+            )
+        return arrays
+
     @abstractmethod
     def part_for(self, task: Task, update: SealedUpdate) -> SealedUpdate:
         """At an edge: what that task's anchor gets of its update."""
@@ -112,6 +132,10 @@ class Tiered(FaultStrategy):
     def present(self, server_round: int) -> tuple[dict[str, int], dict[str, int]]:
         """The edges' and the anchors' nodes, by name. Newcomers are asked for their keys."""
         content, cloud = carrying(self.briefing), self.cloud
+        # One that comes back is asked again, as it may have new keys.
+        self.enrolled = {
+            n: e for n, e in self.enrolled.items() if n in self.sites or n in cloud.anchors
+        }
         edges = [
             Message(content, n, "query.strategy") for n in self.sites if n not in self.enrolled
         ]
@@ -124,10 +148,10 @@ class Tiered(FaultStrategy):
         for node in cloud.anchors.keys() - self.enrolled.keys():
             cloud.lose(node, server_round)
         present = {name: node for node, name in self.sites.items() if node in self.enrolled}
-        if len(present) < max(self.recipe.min_group, cloud.quorum * len(self.sites)):
+        if len(present) < max(self.least, cloud.quorum * len(self.sites)):
             raise RunError(
-                f"Too few edges are left in round {server_round}: {len(present)}. "
-                "Start the others, and resume."
+                f"Round {server_round} has only {len(present)} edges, too few for the quorum or "
+                f"for an anchor, which needs {self.least}. Start more, and resume."
             )
         return present, self.anchors_left(server_round)
 
@@ -140,9 +164,7 @@ class Tiered(FaultStrategy):
         """The recipe's share of a group, but no fewer than an anchor accepts."""
         share = 1 if self.at_sites(self.recipe).needs_every_site else self.recipe.participation
         random = np.random.default_rng([self.briefing.seed, server_round])
-        chosen = random.permutation(len(group))[
-            : max(self.recipe.min_group, round(share * len(group)))
-        ]
+        chosen = random.permutation(len(group))[: max(self.least, round(share * len(group)))]
         return [group[position] for position in sorted(chosen)]
 
     def message(self, node: int, content: RecordDict, tasks: Sequence[Task]) -> Message:
@@ -188,7 +210,9 @@ class Tiered(FaultStrategy):
 
     def _account(self, server_round: int, answers: Sequence[Aggregate], asked: int) -> None:
         left_out = {edge: why for each in answers for edge, why in each.left_out.items()}
-        refusals = [f"the anchor {a.task.anchor}: {a.refusal}" for a in answers if a.refusal]
+        refusals = [
+            f"the anchor {a.task.anchor}: {a.refusal}" for a in answers if a.refusal and not a.spent
+        ]
         tolerated = 0 if self.cloud.quorum == 1 else len(answers) - 1
         if asked - len(left_out) < self.cloud.quorum * asked or len(refusals) > max(tolerated, 0):
             causes = [*(f"{edge}: {why}" for edge, why in left_out.items()), *refusals]
@@ -198,8 +222,8 @@ class Tiered(FaultStrategy):
             )
         for edge, why in left_out.items():
             self.cloud.leave_out(edge, server_round, why)
-        for refusal in refusals:
-            self.cloud.note(server_round, "refused", f"No aggregate from {refusal}.")
+        for each in (each for each in answers if each.refusal):
+            self.cloud.leave_out(anchor_title(each.task.anchor), server_round, each.refusal)
 
     def _flaw_in_enrolment(self, content: RecordDict) -> str | None:
         sketch, shape = unpacked(content, Enrolment).sketch, Sketch.shape(self.classes, self.shape)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from fedfault.errors import InputError, suggest
+from fedfault.errors import InputError
+from fedfault.models.bayesian.layers import BAYESIAN
 from fedfault.signals.manifest import Row, spelling_key
 from fedfault.strategies import BAYESIAN_STRATEGIES
+from fedfault.strategies.recipe import read_recipe, resolve
 from fedfault.studies.bayesian_findings import findings
 from fedfault.studies.comparison import compare
 from fedfault.studies.design import Design, Request
@@ -21,9 +22,12 @@ _OWN_SITES = "manifest"
 def design(request: Request) -> Design:
     if request.strategy:
         raise InputError("This study compares strategies. Choose them with --only, not --strategy.")
-    for name in request.only:
-        if name not in BAYESIAN_STRATEGIES and name != "paper-b" and not Path(name).is_file():
-            raise InputError(f"{name} is no Bayesian recipe. {suggest(name, BAYESIAN_STRATEGIES)}")
+    for name in request.only or BAYESIAN_STRATEGIES:
+        recipe = resolve(read_recipe(name), request.settings, name)
+        if recipe.model != BAYESIAN or recipe.meta_learner or recipe.members:
+            raise InputError(
+                f"This study takes Bayesian recipes without a stack, and {name} is none."
+            )
     ratio = request.sites or "2:1:1"
     if ratio != _OWN_SITES and not re.fullmatch(r"[1-9]\d?(:[1-9]\d?){1,19}", ratio):
         raise InputError(f"--sites {ratio}: give a ratio such as 2:1:1, or '{_OWN_SITES}'.")

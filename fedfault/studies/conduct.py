@@ -14,7 +14,7 @@ from fedfault.reports.page import render_document
 from fedfault.signals.manifest import write_manifest
 from fedfault.spreadsheet import to_csv
 from fedfault.storage import require_empty, sole_writer, write_atomically
-from fedfault.studies import bayesian, comparison, heterogeneity, stackers
+from fedfault.studies import bayesian, comparison, drift, heterogeneity, similarity, stackers
 from fedfault.studies.design import Design, Request
 from fedfault.studies.heterogeneity_findings import forgetting
 from fedfault.studies.trial import Failure, Result, Trial, attempt, data_files, result_file
@@ -24,6 +24,8 @@ STUDIES = {
     "strategies": comparison.of_strategies,
     "models": comparison.of_models,
     "stackers": stackers.design,
+    "similarity": similarity.design,
+    "drift": drift.design,
     "bayesian": bayesian.design,
     "heterogeneity": heterogeneity.design,
 }
@@ -112,6 +114,8 @@ def _figures(results: Sequence[Result]) -> Iterator[Sequence[object]]:
         for site, scores in {"": result.overall, **result.per_site}.items():
             for metric in ("accuracy", "macro_f1", "weighted_f1"):
                 cells["site" if site else "overall", site, metric] = getattr(scores, metric)
+        for measure, f1 in result.likeness.macro_f1.items() if result.likeness else ():
+            cells["measure", measure, "macro_f1"] = f1
         if result.bayesian:
             cells["overall", "", "calibration_error"] = result.bayesian.calibration_error
             cells |= {("class", k, "auc"): roc.auc for k, roc in result.bayesian.roc.items()}
@@ -143,5 +147,7 @@ def _curves(results: Sequence[Result]) -> Iterator[Sequence[object]]:
         key = (result.trial.scenario, result.trial.method, result.trial.seed)
         rounds = zip(result.accuracy_by_round, result.macro_f1_by_round, strict=True)
         yield from ([*key, "", number, "", *scores] for number, scores in enumerate(rounds, 1))
+        edge = result.trial.follow.edge if result.trial.follow else ""
+        yield from ([*key, edge, n, "", "", f1] for n, f1 in enumerate(result.followed, 1))
         for site, curve in result.accuracy_by_epoch.items():
             yield from ([*key, site, "", epoch, value, ""] for epoch, value in enumerate(curve, 1))

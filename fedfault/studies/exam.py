@@ -9,7 +9,7 @@ from fedfault.clients.config import cache_home
 from fedfault.codec import Array
 from fedfault.diagnosis.beliefs import Beliefs
 from fedfault.diagnosis.model import Classifier
-from fedfault.diagnosis.scores import Scores, confusion_of
+from fedfault.diagnosis.scores import Scores, confusion_of, macro_f1
 from fedfault.diagnosis.tally import Tally, calibration_error, confidence_bins, probabilities
 from fedfault.models.bayesian.posterior import Posterior
 from fedfault.models.site_networks import SiteNetworks
@@ -41,6 +41,10 @@ class Exam:
         self.features = np.concatenate(blocks)
         self.labels = np.repeat([numbers[spelling_key(row.label)] for row in rows], sizes)
         self.sites = np.repeat([spelling_key(row.site) for row in rows], sizes)
+        self.conditions = np.repeat([spelling_key(row.condition) for row in rows], sizes)
+
+    def under(self, condition: str, classifier: Classifier) -> float:
+        return macro_f1(self._confusion(classifier, self.conditions == condition)) or 0
 
     def accuracy(self, scores_of: Callable[[Array], Array]) -> float:
         return float((scores_of(self.features).argmax(1) == self.labels).mean())

@@ -10,7 +10,7 @@ from fedfault.strategies.fedavg import FedAvg
 from fedfault.strategies.recipe import Recipe, read_recipe, resolve
 from fedfault.studies.design import Design, Request
 from fedfault.studies.heterogeneity_findings import summarise
-from fedfault.studies.material import TEST_SHARE, Material, fingerprint
+from fedfault.studies.material import Material, fingerprint
 from fedfault.studies.scenarios import SCENARIOS, SITES, deal, ranked_conditions
 from fedfault.studies.trial import Trial
 
@@ -22,7 +22,7 @@ _REMEDIES = {
     "aligned by condition": "alignment=condition",
 }
 _PIECES_PER_ROW = 48
-_AMPLE_PIECES, _SHORTEST_WINDOW = 4, 256  # per site and class; samples
+_AMPLE_PIECES = 4  # per site and class
 
 
 def design(request: Request) -> Design:
@@ -50,7 +50,9 @@ def design(request: Request) -> Design:
         raise InputError(
             f"{request.manifest}: has one condition, and the study needs at least two."
         )
-    material = _with_ample_windows(request, rows, recipe, conditions[0])
+    material = Material.of(request.manifest, rows, recipe).with_ample_windows(
+        recipe, conditions[0], _AMPLE_PIECES * SITES
+    )
     settings += [*material.fixed_settings(), "holdout=0"]
 
     data, trials = {}, []
@@ -84,21 +86,6 @@ def _pieces(material: Material, seed: int) -> tuple[list[Row], list[Row]]:
     train, test = material.split(seed, lambda row: spelling_key(row.condition))
     pieces = [piece.row() for each in train for piece in each.pieces(_PIECES_PER_ROW)]
     return pieces, [each.row() for each in test]
-
-
-def _with_ample_windows(
-    request: Request, rows: list[Row], recipe: Recipe, condition: str
-) -> Material:
-    """Unless the window is set, it is halved until one condition is ample for all the sites."""
-    material = Material.of(request.manifest, rows, recipe)
-    own = [each.clip for each in material.rows if spelling_key(each.row.condition) == condition]
-    classes = len({spelling_key(r.label) for r in rows if spelling_key(r.condition) == condition})
-    window, needed = material.plan.window, _AMPLE_PIECES * SITES * classes / (1 - TEST_SHARE)
-    while window > _SHORTEST_WINDOW and sum(clip.length // window for clip in own) < needed:
-        window //= 2
-    if recipe.window or window == material.plan.window:
-        return material
-    return Material.of(request.manifest, rows, recipe.model_copy(update={"window": window}))
 
 
 def _methods(recipe: Recipe, scenario: str) -> list[tuple[str, list[str], bool]]:

@@ -13,12 +13,13 @@ from fedfault.clients.offer import offer_of
 from fedfault.errors import InputError
 from fedfault.servers.agreement import agree_on_plan
 from fedfault.signals.cache import Cache, CachedRow, key_of
-from fedfault.signals.manifest import Row
+from fedfault.signals.manifest import Row, spelling_key
 from fedfault.signals.plan import Plan
 from fedfault.signals.splits import Role, SplitKind, split
 from fedfault.strategies.recipe import Recipe
 
 TEST_SHARE = 0.25
+_SHORTEST_WINDOW = 256
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,18 @@ class Material:
         cache = Cache(cache_home())
         plan = agree_on_plan([offer_of("", rows, cache, recipe.channels, None)], recipe)
         return cls(manifest, plan, cache.extract(rows, plan))
+
+    def with_ample_windows(self, recipe: Recipe, condition: str, a_class: int) -> "Material":
+        """Unless the window is set, it is halved until this condition trains on so many."""
+        own = [each for each in self.rows if spelling_key(each.row.condition) == condition]
+        needed = a_class * len({spelling_key(each.row.label) for each in own}) / (1 - TEST_SHARE)
+        window = self.plan.window
+        while window > _SHORTEST_WINDOW and sum(e.clip.length // window for e in own) < needed:
+            window //= 2
+        if recipe.window or window == self.plan.window:
+            return self
+        rows = [each.row for each in self.rows]
+        return Material.of(self.manifest, rows, recipe.model_copy(update={"window": window}))
 
     def fixed_settings(self) -> list[str]:
         """Left open, these would be chosen anew from each trial's shorter rows."""

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import get_args
 
+from fedfault.diagnosis.metrics import CLEAR_CHANGE
 from fedfault.errors import InputError, suggest
 from fedfault.models.meta_learner import Stacker
 from fedfault.reports.document import Document, Estimate, Section, Table
@@ -27,6 +29,9 @@ def design(request: Request) -> Design:
         document = plain.summarise(results)
         # The members' curves are the same for every stacker.
         overall, *rest = (each for each in document.sections if not each.plots)
+        f1 = {k: fmean(r.overall.macro_f1 for r in v) for k, v in by_method(results).items()}
+        if max(f1.values()) <= f1.get(_WITHOUT, 0) + CLEAR_CHANGE:
+            document = replace(document, headline="Choose no stack, as none gains clearly.")
         return replace(document, sections=[overall, *_gains(results), *rest])
 
     trials = [trial.model_copy(update={"restacks": 2}) for trial in plain.trials]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedfault.codec import Payload
 from fedfault.diagnosis.beliefs import BayesianMetrics
-from fedfault.diagnosis.metrics import Scenario
+from fedfault.diagnosis.metrics import Event, Scenario
 from fedfault.diagnosis.run import Run
 from fedfault.diagnosis.scores import Scores
 from fedfault.errors import InputError, RunError
@@ -21,11 +21,21 @@ from fedfault.signals.features import columns_of
 from fedfault.signals.manifest import read_manifest
 from fedfault.storage import write_atomically
 from fedfault.strategies import strategy_class
+from fedfault.strategies.anchors import Anchors
 from fedfault.strategies.local_round import LocalRound, after_epoch
 from fedfault.strategies.payloads import to_record
 from fedfault.strategies.recipe import Recipe, read_recipe, resolve
 from fedfault.studies.exam import Exam
+from fedfault.studies.likeness import Likeness, likeness
 from fedfault.version import __version__
+
+
+class Follow(Payload):
+    """An edge whose anchor's model is scored each round, under the edge's condition."""
+
+    edge: str
+    conditions: list[str]  # before the change, and from it on
+    change: int
 
 
 class Trial(Payload):
@@ -35,6 +45,8 @@ class Trial(Payload):
     strategy: str
     settings: list[str]
     watch_epochs: bool = False
+    follow: Follow | None = None
+    similarities: bool = False
     restacks: int = 0  # how many of the last settings concern only the stacking stage
 
     def recipe(self) -> Recipe:
@@ -74,6 +86,9 @@ class Result(Payload):
     resembles: Scenario | None
     stack_helps: bool | None = None  # by the run's own validation
     bayesian: BayesianResult | None = None
+    likeness: Likeness | None = None
+    followed: list[float] = []
+    events: list[Event] = []
 
 
 class Failure(Payload):
@@ -124,7 +139,7 @@ def _run(folder: Path, trial: Trial) -> Result:
     finally:
         after_epoch.reset(token)
 
-    run, by_round = Run(out), []
+    run, by_round, followed = Run(out), [], []
     for file in run.folder.checkpoints():
         checkpoint = run.folder.read_checkpoint(file, Checkpoint.from_bytes)
         briefing = checkpoint.opening.briefing
@@ -135,6 +150,13 @@ def _run(folder: Path, trial: Trial) -> Result:
         if not isinstance(own, Withheld):  # a ring's model is in no checkpoint
             columns = columns_of(briefing.plan, briefing.recipe.features)
             by_round.append(exams[0].overall(own, columns))
+        if (follow := trial.follow) and isinstance(strategy, Anchors):
+            condition = follow.conditions[len(checkpoint.history) >= follow.change]
+            model = strategy.model_of(follow.edge, to_record(checkpoint.arrays))
+            followed.append(exams[0].under(condition, model) if model else 0)
+    prototypes = run.model.prototypes
+    if trial.similarities and not prototypes:
+        raise InputError(f"{briefing.recipe.model} has no last linear layer, and so no embedding.")
     classifier, metrics = run.model.classifier, run.metrics
     stacking, overall = metrics.stacking, exams[0].overall(classifier)
     by_round = by_round or [overall]
@@ -149,6 +171,11 @@ def _run(folder: Path, trial: Trial) -> Result:
         inference_ms=exams[0].milliseconds(classifier),
         stack_helps=stacking.helps if stacking and stacking.stacker else None,
         bayesian=_bayesian(run, exams[0]),
+        likeness=likeness(prototypes, exams[0], metrics.healthy, trial.seed)
+        if trial.similarities and prototypes
+        else None,
+        followed=followed,
+        events=metrics.events,
         resembles=metrics.heterogeneity.scenario if metrics.heterogeneity else None,
     )
 

@@ -202,13 +202,52 @@ def test_an_anchor_refuses_a_group_below_the_minimum(pinned, tmp_path):
         unpacked(r.content, Aggregate) for r in grid.replies if carries(r.content, Aggregate)
     ][-1]
     assert (answer.refusal, answer.arrays) == ("it needs 2 sound updates, and got 1", {})
-    assert [each.kind for each in fedfault.load(tmp_path).metrics.events] == ["refused"]
+    assert [each.site for each in fedfault.load(tmp_path).metrics.left_out] == ["South (anchor)"]
 
 
 def test_an_anchors_own_minimum_outranks_the_runs(pinned, tmp_path):
     nodes = [{**node, "min-group": 4} for node in simulated_nodes(pinned, 2)]
+    WiretappedGrid(nodes).federate(run_config(tmp_path / "a", "anchors", "rounds=1", *QUICK))
+    assert sorted(len(edges) for _, edges in topology(fedfault.load(tmp_path / "a")).values()) == [
+        0,
+        5,
+    ]
+
+    def unheeded(message, reply):
+        if message.metadata.message_type == "query.keys":
+            reply.content = carrying(Enrolment(keys=unpacked(reply.content, Enrolment).keys))
+        return reply
+
     with pytest.raises(RunError, match="North: it needs 4 sound updates, and got 2"):
-        WiretappedGrid(nodes).federate(run_config(tmp_path, "anchors", "rounds=1", *QUICK))
+        WiretappedGrid(nodes, unheeded).federate(
+            run_config(tmp_path / "b", "anchors", "rounds=1", *QUICK)
+        )
+
+
+@pytest.mark.parametrize("recipe", ["anchors", "specialists"])
+def test_a_round_that_was_cut_short_is_given_up_if_an_edge_has_gone(plants, tmp_path, recipe):
+    def interrupt(message, reply):
+        if is_order(message, 105, 2):
+            raise KeyboardInterrupt
+        return reply
+
+    nodes = [*deployed_nodes(plants.history), {"anchor": "only"}]
+    with pytest.raises(KeyboardInterrupt):
+        WiretappedGrid(nodes, interrupt).federate(
+            run_config(tmp_path, recipe, "rounds=3", "anchors=1", "stacker=none", sites=5)
+        )
+    WiretappedGrid(nodes[1:]).federate(run_config(tmp_path, "", sites=4, resume=True))
+    absences = [(each.site, each.round) for each in fedfault.load(tmp_path).metrics.left_out]
+    assert absences == [("only (anchor)", 2), ("plant-1", None)]
+
+
+@pytest.mark.parametrize("recipe", ["anchors anchors=1", "specialists"])
+def test_a_model_that_no_anchor_aggregated_is_not_finished(plants, tmp_path, recipe):
+    grid = WiretappedGrid(
+        simulated_nodes(plants.history, 1 + (recipe == "specialists")), dying(105, 1)
+    )
+    with pytest.raises(RunError, match="untrained"):
+        grid.federate(run_config(tmp_path, *recipe.split(), "rounds=1"))
 
 
 def test_an_anchor_aggregates_a_round_once(pinned, tmp_path):

@@ -116,6 +116,7 @@ def test_a_stack_that_does_not_help_leaves_the_best_member(plants, exact_run, tm
     )
     ours, plain = (each.predict(plants.later) for each in (run, exact_run))
     assert [v.confidence for v in ours] == pytest.approx([v.confidence for v in plain], abs=1e-6)
+    assert [v.reason for v in ours] == [v.reason for v in plain]
     assert "The stack is not used: it scored" in (tmp_path / "report.html").read_text()
 
 
@@ -126,6 +127,19 @@ def test_a_finished_run_of_any_strategy_can_be_stacked(plants, tmp_path, name):
     stacked = fedfault.train(plants.history, tmp_path, settings=settings, resume=True)
     assert stacked.metrics.stacking.kept and len(stacked.predict(plants.later)) == 60
     np.testing.assert_array_equal(weights_of(stacked), weights_of(plain).ravel())
+
+
+def test_a_stack_must_beat_each_sites_own_network(plants, tmp_path):
+    settings = [
+        "rounds=1",
+        "local_epochs=20",
+        "stacker=logistic",
+        "members=[{features='harmonics'}]",
+    ]
+    run = fedfault.train(plants.history, tmp_path, strategy="ring-alone", settings=settings)
+    assert not run.metrics.stacking.kept and run.metrics.validation.macro_f1 > 0.9
+    [verdict] = run.predict(rows_of(plants.later)[0]["path"], site="elsewhere", rpm=1500)
+    assert verdict.intervals and "no network of the site" in verdict.reason
 
 
 def test_moments_are_of_windows_that_no_member_trained_on(tmp_path):
@@ -182,7 +196,9 @@ def test_an_anchors_own_recordings_can_train_the_meta_learner(half_blind, tmp_pa
     [
         ("members=[{window=64}]", "Member 2: all members share window"),
         ('members=[{featurs="stats"}]', "member 2: unknown key 'featurs'"),
-        ('members=[{model="gru"}]', "exact fits the model lda"),
+        ('members=[{model="gru"}]', "Member 2: exact fits the model lda.*strategy=fedavg"),
+        ("stack_from=anchor", "needs an anchor whose own recordings"),
+        ("release=false", "Only a ring"),
         ('members=[{strategy="pooled"}]', "all members must be pooled"),
         ("stacker=xgbost", "'xgboost'"),
     ],

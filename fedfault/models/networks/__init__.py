@@ -6,6 +6,7 @@ from fedfault.errors import InputError
 from fedfault.models.bayesian.layers import BAYESIAN
 from fedfault.models.networks.cnn1d import cnn1d
 from fedfault.models.networks.cnn2d import cnn2d
+from fedfault.models.networks.encoder import encoder
 from fedfault.models.networks.mlp import mlp
 from fedfault.models.networks.recurrent import gru, lstm
 from fedfault.models.networks.specialists import Specialists
@@ -14,7 +15,9 @@ from fedfault.models.networks.transformer import transformer
 from fedfault.models.neural import Architecture
 from fedfault.plugins import load_class
 
-_BUILDERS = {each.__name__: each for each in (cnn1d, cnn2d, gru, lstm, tcn, transformer, mlp)}
+_BUILDERS = {
+    each.__name__: each for each in (cnn1d, cnn2d, gru, lstm, tcn, transformer, mlp, encoder)
+}
 
 
 def build(architecture: Architecture) -> nn.Module:

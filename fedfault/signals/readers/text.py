@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from fedfault.signals.recording import Recording
 from fedfault.spreadsheet import text_of
 
 _BLOCK_CHARACTERS = 2**22
-_MAX_LINE = 2**16
+MAX_LINE = 2**16
 
 
 def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording:
@@ -40,21 +40,29 @@ def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording
         table = np.memmap(spool, np.float64, "r", shape=(rows, len(dialect.numeric)))
         return np.asarray(table[start:stop, position])
 
-    columns = [
+    return from_columns(path, columns_of(dialect, rows, load), patterns)
+
+
+def columns_of(dialect: Dialect, rows: int, load: Callable[[int, int, int], Array]) -> list[Column]:
+    return [
         Column(name, unit, rows, partial(load, position))
         for position, (name, unit) in enumerate(dialect.headings)
     ]
-    return from_columns(path, columns, patterns)
+
+
+def parse(text: str, dialect: Dialect, path: Path, first_line: int) -> Array:
+    block = _parse_quickly(text, dialect)
+    return _parse_by_line(text, dialect, path, first_line) if block is None else block
 
 
 def _sniff_head(path: Path) -> Dialect:
     with text_of(path) as file:
-        lines = file.read(4 * _MAX_LINE).split("\n")
+        lines = file.read(4 * MAX_LINE).split("\n")
         if file.read(1):
             lines.pop()  # cut short
-    if not lines or max(map(len, lines)) > _MAX_LINE:
+    if not lines or max(map(len, lines)) > MAX_LINE:
         raise InputError(
-            f"{path}: a line is longer than {_MAX_LINE} characters. "
+            f"{path}: a line is longer than {MAX_LINE} characters. "
             "Save one row per sample and one column per channel."
         )
     return sniff(lines, path)
@@ -68,16 +76,15 @@ def _blocks(path: Path, dialect: Dialect) -> Iterator[Array]:
         first = dialect.cells(file.readline())[: dialect.width]
         yield np.array([_numbers(first, dialect, f"{path}, line {dialect.first_row + 1}")])
         line_number = dialect.first_row + 2
-        while text := file.read(_BLOCK_CHARACTERS) + file.readline(_MAX_LINE):
-            block = _parse_quickly(text, dialect)
-            yield _parse_by_line(text, dialect, path, line_number) if block is None else block
+        while text := file.read(_BLOCK_CHARACTERS) + file.readline(MAX_LINE):
+            yield parse(text, dialect, path, line_number)
             line_number += text.count("\n")
 
 
 def _parse_quickly(text: str, dialect: Dialect) -> Array | None:
     """Parse a regular block with Arrow; None if any line needs a closer look."""
     separator = dialect.separator.replace("\0", "\x1f")
-    if separator == " " and re.search(r"\t|  |^ | $", text[:_MAX_LINE], re.MULTILINE):
+    if separator == " " and re.search(r"\t|  |^ | $", text[:MAX_LINE], re.MULTILINE):
         text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
     try:
         table = pyarrow.csv.read_csv(

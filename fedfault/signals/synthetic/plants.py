@@ -38,16 +38,29 @@ def write_plants(
         wanted += [("later", label, 2) for label in ("normal", *machine.faults)]
         for table, label, count in wanted:
             for take in range(count):
-                conditions = _conditions(machine, draws, random)
-                samples = machine.record(label, conditions, seconds, random).astype(np.float32)
                 path = f"{table}/{site}/{label}_{take + 1}.npz"
-                arrays = dict(zip(machine.channels, samples, strict=True))
-                with atomic_file(folder / path, durable=False) as file:
-                    np.savez(file, sample_rate=machine.sample_rate, **arrays)
-                tables[table].append([path, label, site, conditions.rpm if machine.speed else ""])
+                rpm = write_recording(folder / path, machine, label, draws, seconds, random)
+                tables[table].append([path, label, site, rpm])
     for name, rows in tables.items():
         write_atomically(folder / f"{name}.csv", to_csv([["path", "label", "site", "rpm"], *rows]))
     return Manifests(folder / "history.csv", folder / "later.csv")
+
+
+def write_recording(
+    path: Path,
+    machine: Machine,
+    label: str,
+    plant: Array,
+    seconds: float,
+    random: np.random.Generator,
+) -> float | None:
+    """Gives the speed, if the machine has a shaft."""
+    conditions = _conditions(machine, plant, random)
+    samples = machine.record(label, conditions, seconds, random).astype(np.float32)
+    with atomic_file(path, durable=False) as file:
+        arrays = dict(zip(machine.channels, samples, strict=True))
+        np.savez(file, sample_rate=machine.sample_rate, **arrays)
+    return conditions.rpm if machine.speed else None
 
 
 def _conditions(machine: Machine, plant: Array, random: np.random.Generator) -> Conditions:
