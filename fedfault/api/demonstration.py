@@ -9,6 +9,7 @@ from fedfault.api.training import train
 from fedfault.diagnosis.evaluation import Evaluation
 from fedfault.diagnosis.run import Run
 from fedfault.errors import InputError, suggest
+from fedfault.servers.federation import events_unlogged
 from fedfault.signals.synthetic import MACHINES
 from fedfault.signals.synthetic.moving import write_move
 from fedfault.signals.synthetic.plants import Manifests, write_plants
@@ -29,7 +30,7 @@ def demo(out: StrPath | None = None, *, machine: str = "bearing", seed: int = 0)
         raise InputError(f"There is no machine '{machine}'. {suggest(machine, MACHINES)}")
     folder = _unused_name() if out is None else Path(out)
     require_empty(folder)
-    with progress.shown():
+    with progress.shown(), events_unlogged():
         manifests = write_plants(folder / "synthetic", MACHINES[machine], seed=seed)
         settings = {**MACHINES[machine].settings, "title": f"Demo: a synthetic {machine}"}
         run = train(manifests.history, folder / "run", settings=settings, seed=seed)

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from flwr.app import Error, Message, RecordDict
@@ -18,6 +19,18 @@ from fedfault.strategies.payloads import SiteError, carrying, unpacked
 P = TypeVar("P", bound=Payload)
 
 POLL_SECONDS = 0.05  # Flower's own `send_and_receive` sleeps for 3 s between polls
+
+
+@contextmanager
+def events_unlogged() -> Iterator[None]:
+    """For a caller that shows a run's events itself."""
+    log = logging.getLogger(__name__)
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 class BareGrid(Grid):

@@ -15,6 +15,7 @@ from fedfault.models.site_networks import Withheld, posteriors_in
 from fedfault.plugins import is_import_path, load_class
 from fedfault.reports.bayesian import layer_maps
 from fedfault.runtime.launch import launch
+from fedfault.servers.federation import events_unlogged
 from fedfault.servers.rounds import Checkpoint
 from fedfault.signals.cache import key_of
 from fedfault.signals.features import columns_of
@@ -135,7 +136,8 @@ def _run(folder: Path, trial: Trial) -> Result:
         shutil.rmtree(out)
     token = after_epoch.set(watch if trial.watch_epochs else None)
     try:
-        launch(train, out, trial.strategy, trial.settings, trial.seed, resume=True)
+        with events_unlogged():
+            launch(train, out, trial.strategy, trial.settings, trial.seed, resume=True)
     finally:
         after_epoch.reset(token)
 
