@@ -13,7 +13,7 @@ from fedfault.signals.plan import Plan
 from fedfault.signals.readers import open_recording
 from fedfault.signals.recording import Channel
 from fedfault.strategies.payloads import carries, unpacked
-from fedfault.strategies.ring_site import Leg
+from fedfault.strategies.rings.ring_site import Leg
 
 ROOT = Path(__file__).parent.parent
 FEDFAULT = str(Path(sysconfig.get_path("scripts"), "fedfault"))

@@ -18,9 +18,7 @@ from fedfault.parallel import one_blas_thread
 from fedfault.signals.centres import Whereabouts
 from fedfault.storage import write_atomically
 from fedfault.strategies import strategy_class
-from fedfault.strategies.aggregation import Order, aggregate_at
 from fedfault.strategies.base import FaultStrategy
-from fedfault.strategies.handover import Request, take_step
 from fedfault.strategies.panel import Judges, Panel, judgement_at, learner_at, moments_at
 from fedfault.strategies.payloads import (
     CONFIG,
@@ -32,7 +30,9 @@ from fedfault.strategies.payloads import (
     unpacked,
 )
 from fedfault.strategies.site import Anchor, Node, Site
-from fedfault.strategies.tiered import Enrolment, Tiered
+from fedfault.strategies.tiers.aggregation import Order, aggregate_at
+from fedfault.strategies.tiers.handover import Request, take_step
+from fedfault.strategies.tiers.tiered import Enrolment, Tiered
 
 
 def keep_errors_at_the_site(

@@ -49,10 +49,8 @@ def conclude(
             entries = [s.candidates(own) for s, own in zip(strategies, arrays, strict=True)]
             choice = stack(entries, opening, federation, offers)
         lead = choice.lead if choice else 0
-        # A discriminant has distances of its own.
-        known = (
-            None if isinstance(strategies[lead], Exact) and not choice else _whereabouts(federation)
-        )
+        own_distances = isinstance(strategies[lead], Exact) and not choice
+        known = None if own_distances else _whereabouts(federation)
         results = _validate(strategies[lead], arrays[lead], federation, opening.sites, known)
     strategy, held_out = strategies[lead], Tally.total([result.federated for result in results])
     classifier: Classifier = strategy.classifier(strategy.after_validation(arrays[lead], results))
@@ -67,7 +65,9 @@ def conclude(
     assessment = Assessment(briefing, members, results, baseline=strategy.simulation_only)
     positions, traffic = {name: n for n, name in enumerate(opening.sites)}, federation.traffic()
     topology = strategies[0].topology(arrays[0])
-    centres = known.centres() if known and not assessment.tally.distances.any() else None
+    centres, limit = None, distance_limit(assessment.tally.distances, DISCRIMINANT_MARGIN)
+    if known and not limit:
+        centres, limit = known.centres(), distance_limit(np.sum(distances, 0), CENTRES_MARGIN)
     assert briefing.scaler
     model = Model(
         classes=briefing.classes,
@@ -79,9 +79,7 @@ def conclude(
         levels=opening.levels,
         centres=centres,
         prototypes=prototypes,
-        distance_limit=distance_limit(np.sum(distances, 0), CENTRES_MARGIN)
-        if centres
-        else distance_limit(assessment.tally.distances, DISCRIMINANT_MARGIN),
+        distance_limit=limit,
     )
     strategy.deliver(arrays[lead], model, record)
     return model, Metrics(

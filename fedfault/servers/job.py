@@ -11,7 +11,7 @@ from fedfault.errors import InputError
 from fedfault.signals.plan import SignalSettings
 from fedfault.strategies import strategy_class
 from fedfault.strategies.recipe import Recipe, read_recipe, resolve
-from fedfault.strategies.ring import Ring
+from fedfault.strategies.rings.ring import Ring
 
 _MAY_CHANGE_ON_RESUME = {"rounds", "device", "timeout", "quorum", "title", "anchors"}
 _MAY_CHANGE_ON_RESUME |= {"stacker", "keep_stack", "stack_from"}

@@ -5,18 +5,18 @@ from flwr.serverapp.strategy import Strategy
 from fedfault.errors import InputError, suggest
 from fedfault.models.trees import TREES
 from fedfault.plugins import is_import_path, load_class
-from fedfault.strategies.anchors import Anchors
 from fedfault.strategies.base import FaultStrategy
 from fedfault.strategies.borrowed import Borrowed
 from fedfault.strategies.exact import Exact
-from fedfault.strategies.fedag import FedAg
 from fedfault.strategies.local import Local
 from fedfault.strategies.optimisers import OPTIMISERS
 from fedfault.strategies.pooled import Pooled, PooledTrees
 from fedfault.strategies.recipe import Recipe
-from fedfault.strategies.ring import Ring
-from fedfault.strategies.ring_channels import RingAlone, RingChannels, RingVariance
-from fedfault.strategies.specialists import Specialists
+from fedfault.strategies.rings.fedag import FedAg
+from fedfault.strategies.rings.ring import Ring
+from fedfault.strategies.rings.ring_channels import RingAlone, RingChannels, RingVariance
+from fedfault.strategies.tiers.anchors import Anchors
+from fedfault.strategies.tiers.specialists import Specialists
 
 BAYESIAN_STRATEGIES: dict[str, type[FaultStrategy]] = {
     "ring": Ring,

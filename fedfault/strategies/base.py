@@ -1,10 +1,9 @@
 """What a strategy provides: Flower's five methods, and their counterparts at a site."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from logging import getLogger
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -23,13 +22,12 @@ from fedfault.models.prototypes import Prototypes
 from fedfault.models.site_networks import Withheld
 from fedfault.models.stack import Stack
 from fedfault.signals.features import feature_shape
+from fedfault.strategies.cloud import Cloud
 from fedfault.strategies.panel import Candidate
 from fedfault.strategies.payloads import (
     ARRAYS,
     CONFIG,
-    METRICS,
     ROUND,
-    WEIGHT,
     Briefing,
     SiteValidation,
     packed,
@@ -37,51 +35,6 @@ from fedfault.strategies.payloads import (
 )
 from fedfault.strategies.recipe import ANCHOR_KEYS, BAYESIAN_KEYS, Recipe
 from fedfault.strategies.site import Site
-
-
-class Cloud(Protocol):
-    """What the cloud offers a strategy beyond Flower's Grid."""
-
-    anchors: dict[int, str]  # the names of those present, by node
-    wishes: dict[str, str]  # the anchor that a site's manifest names
-    quorum: float
-
-    def exchange(
-        self,
-        messages: Iterable[Message],
-        flaw: Callable[[RecordDict], str | None],
-        server_round: int | None,
-        quorum: float | None = None,
-    ) -> list[Message]: ...
-
-    def leave_out(self, name: str, server_round: int | None, reason: str) -> None: ...
-
-    def lose(self, node: int, server_round: int) -> None: ...
-
-    def note(self, server_round: int, kind: str, text: str, node: str = "") -> None: ...
-
-
-@dataclass(frozen=True)
-class Update:
-    """One site's reply to a training message."""
-
-    node: int
-    content: RecordDict
-
-    @classmethod
-    def of(cls, replies: Iterable[Message]) -> list["Update"]:
-        return [cls(r.metadata.src_node_id, r.content) for r in replies if r.has_content()]
-
-    @property
-    def parameters(self) -> Array:
-        return self.content.array_records[ARRAYS]["parameters"].numpy().astype(np.float64)
-
-    @property
-    def windows(self) -> float:
-        return self.metric(WEIGHT)
-
-    def metric(self, name: str) -> float:
-        return float(str(self.content.metric_records[METRICS][name]))
 
 
 class FaultStrategy(Strategy):

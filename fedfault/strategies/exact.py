@@ -16,7 +16,8 @@ from fedfault.errors import InputError
 from fedfault.models.discriminant import MAX_FEATURES, ClassSums, Discriminant, Linear
 from fedfault.signals.splits import Role
 from fedfault.signals.table import ALL, HELD_OUT, TRAIN
-from fedfault.strategies.base import FaultStrategy, Update
+from fedfault.strategies.base import FaultStrategy
+from fedfault.strategies.cloud import Update
 from fedfault.strategies.panel import Candidate, Summed
 from fedfault.strategies.payloads import (
     ARRAYS,

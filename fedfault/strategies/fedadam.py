@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedfault.codec import Array
-from fedfault.strategies.base import Update
+from fedfault.strategies.cloud import Update
 from fedfault.strategies.fedavg import FedAvg
 
 

@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords, aggregate_metricrecords
 
 from fedfault.codec import Array, Payload
-from fedfault.strategies.base import Update
+from fedfault.strategies.cloud import Update
 from fedfault.strategies.local_round import LocalRound
 from fedfault.strategies.neural import NeuralStrategy
 from fedfault.strategies.payloads import (

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedfault.codec import Array
 from fedfault.errors import InputError
-from fedfault.strategies.base import Update
+from fedfault.strategies.cloud import Update
 from fedfault.strategies.fedavg import STEPS, FedAvg
 from fedfault.strategies.recipe import Recipe
 

@@ -9,7 +9,7 @@ from fedfault.errors import InputError
 from fedfault.models.neural import Network, Weights
 from fedfault.models.site_networks import SiteNetworks
 from fedfault.signals.manifest import spelling_key
-from fedfault.strategies.base import Update
+from fedfault.strategies.cloud import Update
 from fedfault.strategies.fedavg import FedAvg
 from fedfault.strategies.payloads import ARRAYS, LOSS, from_record, to_record
 from fedfault.strategies.recipe import Recipe

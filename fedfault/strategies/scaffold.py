@@ -12,7 +12,7 @@ from flwr.app import RecordDict
 
 from fedfault.codec import Array, Payload
 from fedfault.errors import InputError
-from fedfault.strategies.base import Update
+from fedfault.strategies.cloud import Update
 from fedfault.strategies.fedavg import FedAvg
 from fedfault.strategies.local_round import LocalRound
 from fedfault.strategies.payloads import adding, flaw_of, unpacked

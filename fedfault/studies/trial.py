@@ -22,10 +22,10 @@ from fedfault.signals.features import columns_of
 from fedfault.signals.manifest import read_manifest
 from fedfault.storage import write_atomically
 from fedfault.strategies import strategy_class
-from fedfault.strategies.anchors import Anchors
 from fedfault.strategies.local_round import LocalRound, after_epoch
 from fedfault.strategies.payloads import to_record
 from fedfault.strategies.recipe import Recipe, read_recipe, resolve
+from fedfault.strategies.tiers.anchors import Anchors
 from fedfault.studies.exam import Exam
 from fedfault.studies.likeness import Likeness, likeness
 from fedfault.version import __version__

@@ -7,8 +7,8 @@ from torch import nn
 from fedfault.models.bayesian.gaussians import Natural
 from fedfault.signals.table import TRAIN
 from fedfault.strategies import OPTIMISERS
-from fedfault.strategies.bayesian import Curve
-from fedfault.strategies.ring import Ring
+from fedfault.strategies.rings.bayesian import Curve
+from fedfault.strategies.rings.ring import Ring
 
 
 class Point(nn.Module):

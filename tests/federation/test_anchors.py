@@ -8,11 +8,11 @@ import fedfault
 from fedfault import InputError, RunError
 from fedfault.servers.rounds import Checkpoint
 from fedfault.strategies import OPTIMISERS
-from fedfault.strategies.aggregation import Aggregate, Order, SealedUpdate
-from fedfault.strategies.anchors import Tiers
 from fedfault.strategies.payloads import Briefing, carries, carrying, unpacked
 from fedfault.strategies.sealing import Keys, Refusal
-from fedfault.strategies.tiered import Enrolment, Envelopes
+from fedfault.strategies.tiers.aggregation import Aggregate, Order, SealedUpdate
+from fedfault.strategies.tiers.anchor_models import Tiers
+from fedfault.strategies.tiers.tiered import Enrolment, Envelopes
 from tests.helpers import (
     WiretappedGrid,
     deployed_nodes,

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import wasserstein_distance
 
 from fedfault.signals.sketch import Sketch
-from fedfault.strategies.grouping import Grouping
+from fedfault.strategies.tiers.grouping import Grouping
 
 
 def sketch(classes, shift=0.0, seed=0):

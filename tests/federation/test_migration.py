@@ -15,8 +15,10 @@ import fedfault
 from fedfault.signals.synthetic import MACHINES
 from fedfault.signals.synthetic.moving import write_move
 from fedfault.signals.synthetic.physics import Conditions
-from fedfault.strategies.drift_watch import Watch
-from fedfault.strategies.handover import (
+from fedfault.strategies.payloads import carries, unpacked
+from fedfault.strategies.site import Node
+from fedfault.strategies.tiers.drift_watch import Watch
+from fedfault.strategies.tiers.handover import (
     Encoder,
     Report,
     Request,
@@ -26,9 +28,7 @@ from fedfault.strategies.handover import (
     decide,
     take_step,
 )
-from fedfault.strategies.migration import MAX_TRIES, STEPS, Ledger, anchor_party, edge_party
-from fedfault.strategies.payloads import carries, unpacked
-from fedfault.strategies.site import Node
+from fedfault.strategies.tiers.migration import MAX_TRIES, STEPS, Ledger, anchor_party, edge_party
 from tests.federation.test_grouping import sketch
 from tests.helpers import (
     WiretappedGrid,

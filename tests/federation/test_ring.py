@@ -16,10 +16,10 @@ import fedfault
 from fedfault import InputError
 from fedfault.models.bayesian.gaussians import Gaussians
 from fedfault.models.bayesian.layers import Layers
-from fedfault.strategies.baton import Memory, Variances
-from fedfault.strategies.itinerary import order_of, warm_up_of
 from fedfault.strategies.payloads import carries, unpacked
-from fedfault.strategies.ring_site import Leg, Passed, Reseal
+from fedfault.strategies.rings.baton import Memory, Variances
+from fedfault.strategies.rings.itinerary import order_of, warm_up_of
+from fedfault.strategies.rings.ring_site import Leg, Passed, Reseal
 from fedfault.strategies.sealing import Keys, Refusal
 from tests.helpers import (
     WiretappedGrid,

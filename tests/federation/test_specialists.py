@@ -14,7 +14,7 @@ from fedfault.models.neural import Architecture
 from fedfault.models.schedule import Schedule
 from fedfault.models.training import epochs
 from fedfault.strategies.payloads import carries, unpacked
-from fedfault.strategies.tiered import Envelopes
+from fedfault.strategies.tiers.tiered import Envelopes
 from tests.federation.test_anchors import dying
 from tests.helpers import (
     WiretappedGrid,

@@ -10,10 +10,10 @@ from fedfault.diagnosis.model import Classifier
 from fedfault.models.bayesian.gaussians import Gaussians
 from fedfault.models.site_networks import SiteNetworks
 from fedfault.signals.manifest import spelling_key
-from fedfault.strategies.baton import Cargo
 from fedfault.strategies.payloads import sound, unpacked
-from fedfault.strategies.ring import Course, Ring
-from fedfault.strategies.ring_site import Ending, Reseal, Resealed
+from fedfault.strategies.rings.baton import Cargo
+from fedfault.strategies.rings.ring import Course, Ring
+from fedfault.strategies.rings.ring_site import Ending, Reseal, Resealed
 from fedfault.strategies.site import Site
 
 

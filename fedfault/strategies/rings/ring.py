@@ -16,12 +16,12 @@ from fedfault.diagnosis.run_folder import RunRecord
 from fedfault.errors import InputError, RunError
 from fedfault.models.bayesian.gaussians import Gaussians
 from fedfault.models.site_networks import Withheld
-from fedfault.strategies.baton import Baton, Link
-from fedfault.strategies.bayesian import Curve, Curves
-from fedfault.strategies.itinerary import order_of, warm_up_of
 from fedfault.strategies.payloads import LOSS, SiteValidation, carrying, sound, to_record, unpacked
 from fedfault.strategies.recipe import Recipe
-from fedfault.strategies.ring_site import Ending, Leg, Passed, Reseal, Resealed, RingSite
+from fedfault.strategies.rings.baton import Baton, Link
+from fedfault.strategies.rings.bayesian import Curve, Curves
+from fedfault.strategies.rings.itinerary import order_of, warm_up_of
+from fedfault.strategies.rings.ring_site import Ending, Leg, Passed, Reseal, Resealed, RingSite
 from fedfault.strategies.sealing import PublicKeys
 
 

@@ -8,11 +8,11 @@ from flwr.app import Message
 from fedfault.codec import Array
 from fedfault.signals.manifest import spelling_key
 from fedfault.signals.sketch import Sketch
-from fedfault.strategies.drift_watch import Drifted, Tidings
-from fedfault.strategies.handover import Request, Territory
-from fedfault.strategies.migration import Answer, Ledger, Migration, anchor_party, edge_party
 from fedfault.strategies.payloads import carries, carrying, sound, unpacked
-from fedfault.strategies.tiered import Tiered
+from fedfault.strategies.tiers.drift_watch import Drifted, Tidings
+from fedfault.strategies.tiers.handover import Request, Territory
+from fedfault.strategies.tiers.migration import Answer, Ledger, Migration, anchor_party, edge_party
+from fedfault.strategies.tiers.tiered import Tiered
 
 _STEPS = {
     "syn": "SYN: {edge} sent its weights and sketch to {target}.",

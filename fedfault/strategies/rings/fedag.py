@@ -10,11 +10,11 @@ from fedfault.codec import Array, Payload
 from fedfault.diagnosis.beliefs import BayesianMetrics
 from fedfault.models.bayesian.gaussians import Gaussians
 from fedfault.models.bayesian.posterior import Posterior
-from fedfault.strategies.base import Update
-from fedfault.strategies.bayesian import BayesianStrategy, Curve, Curves
+from fedfault.strategies.cloud import Update
 from fedfault.strategies.fedavg import FedAvg
 from fedfault.strategies.local_round import LocalRound
 from fedfault.strategies.payloads import ARRAYS, SiteValidation, unpacked
+from fedfault.strategies.rings.bayesian import BayesianStrategy, Curve, Curves
 from fedfault.strategies.site import Site
 
 if TYPE_CHECKING:

@@ -3,96 +3,36 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 
-from fedfault.codec import Array, Payload
+from fedfault.codec import Array
 from fedfault.diagnosis.metrics import AnchorMetrics, anchor_title
 from fedfault.diagnosis.model import Classifier
-from fedfault.errors import InputError
 from fedfault.models.neural import Network
 from fedfault.models.prototypes import Prototypes
 from fedfault.models.stack import Stack
-from fedfault.signals.sketch import Sketch
 from fedfault.signals.spread import ClassTotals
-from fedfault.signals.table import ALL, TRAIN
-from fedfault.strategies.aggregation import SealedUpdate, Task
-from fedfault.strategies.base import Update
-from fedfault.strategies.drift_watch import DriftWatch, Tidings
-from fedfault.strategies.exact import Exact
-from fedfault.strategies.grouping import Grouping
-from fedfault.strategies.migration import Ledger
-from fedfault.strategies.migrator import Migrator
-from fedfault.strategies.optimisers import OPTIMISERS
 from fedfault.strategies.panel import Candidate
 from fedfault.strategies.payloads import (
-    ARRAYS,
     SiteValidation,
     adding,
-    carries,
     from_record,
     to_record,
-    unpacked,
 )
-from fedfault.strategies.refit import embedding_sums
-from fedfault.strategies.site import Site
-from fedfault.strategies.tiered import Enrolment, Tasks, Tiered, Work
+from fedfault.strategies.tiers.aggregation import Task
+from fedfault.strategies.tiers.anchor_models import AnchorModel, Tiers, mean_of, total_of
+from fedfault.strategies.tiers.edge import Edge
+from fedfault.strategies.tiers.grouping import Grouping
+from fedfault.strategies.tiers.migrator import Migrator
+from fedfault.strategies.tiers.tiered import Work
 
 MERGED = "merged"
 
 
-class AnchorModel(Payload):
-    edges: list[str] = []
-    arrays: dict[str, Array] = {}  # empty until it has aggregated
-    state: dict[str, Array] = {}  # of its optimiser
-    windows: float = 0  # its weight in a merge
-    lost: bool = False
-
-
-class Tiers(Payload):
-    """The anchors' models as they aggregated them. A merge takes effect in the next round."""
-
-    merged: dict[str, Array]
-    anchors: dict[str, AnchorModel] = {}
-    ledger: Ledger = Ledger()
-
-    @classmethod
-    def of(cls, arrays: ArrayRecord) -> "Tiers":
-        return cls.from_array(arrays["tiers"].numpy())
-
-    def record(self) -> ArrayRecord:
-        return to_record({"tiers": self.to_array()})
-
-
-class Released(Payload):
-    group: list[str]
-
-
-class Anchors(Tiered):
-    choices = {**OPTIMISERS, "exact": Exact}
-
-    @property
-    def _sums(self) -> bool:
-        """Whether the updates are fixed sums, the same whenever they are asked for."""
-        return self.at_sites(self.recipe) is Exact
-
+class Anchors(Edge):
     def initial_arrays(self) -> ArrayRecord:
         return Tiers(merged=from_record(self.within().initial_arrays())).record()
-
-    def grown(self, site: Site, content: RecordDict) -> Site:
-        self._watch = DriftWatch(site, self.briefing)
-        if carries(content, Tidings):
-            [task] = unpacked(content, Tasks).tasks
-            model = self.within().classifier(content.array_records[ARRAYS])
-            assert isinstance(model, Network)
-            self._watch.advance(task.round, unpacked(content, Tidings), model)
-        return self._watch.site()
-
-    def answer_at_site(self, site: Site, content: RecordDict) -> Enrolment:
-        sketch = Sketch.of(
-            self._watch.present().chunks(ALL if self._sums else TRAIN), self.classes, self.shape
-        )
-        return Enrolment(keys=site.keys.public(), sketch=sketch)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -113,25 +53,8 @@ class Anchors(Tiered):
                 messages += self._plan(server_round, name, model.edges, start, model.state)
         return messages
 
-    def train_at_site(self, site: Site, content: RecordDict) -> RecordDict:
-        [task], within = unpacked(content, Tasks).tasks, self.within()
-        if self._sums:  # totals over two groups that both hold this edge could be subtracted
-            if site.saved_rounds() and site.load(1, Released).group != task.group:
-                raise InputError("This site's sums have gone to another group already.")
-            site.save(1, Released(group=task.group), based_on=1)
-        reply = within.train_at_site(site, content)
-        sealed = self.sealed(site, content, reply)
-        if self._watch.pending and isinstance(
-            trained := within.classifier(reply.array_records[ARRAYS]), Network
-        ):
-            return adding(sealed, self._watch.report(task, trained, Update(0, reply).windows))
-        return sealed
-
     def untrained(self, arrays: ArrayRecord) -> bool:
         return not any(model.arrays for model in Tiers.of(arrays).anchors.values())
-
-    def part_for(self, task: Task, update: SealedUpdate) -> SealedUpdate:
-        return update
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -144,38 +67,23 @@ class Anchors(Tiered):
             elif name not in left:
                 models[name] = model.model_copy(update={"lost": True, "windows": 0})
         loss = self.mean_loss()
-        if self._sums:
+        if self.of_sums:
             self._sum_elsewhere(server_round)
-            self._merged = _total([model.arrays for model in models.values() if model.arrays])
-        elif live := [model for model in models.values() if model.windows]:
-            weights = [model.windows for model in live]
-            self._merged = {
-                key: np.average([each.arrays[key] for each in live], 0, weights).astype(np.float32)
-                for key in self._merged
-            }
+            self._merged = total_of([model.arrays for model in models.values()])
+        else:
+            self._merged = mean_of(models.values()) or self._merged
         if self.recipe.follows_arrivals:
             own = {name: (m.arrays or self._merged, m.windows) for name, m in models.items()}
             self._migrator.carry_on(server_round, list(replies), own)
-        return Tiers(
-            merged=self._merged, anchors=models, ledger=self._migrator.ledger
-        ).record(), loss
+        tiers = Tiers(merged=self._merged, anchors=models, ledger=self._migrator.ledger)
+        return tiers.record(), loss
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        return self.within().configure_evaluate(server_round, self._lead(arrays), config, grid)
-
-    def validate_at_site(self, site: Site, content: RecordDict) -> SiteValidation:
-        within = self.within()
-        result, model = (
-            within.validate_at_site(site, content),
-            within.classifier(content.array_records[ARRAYS]),
+        return self.within().configure_evaluate(
+            server_round, Tiers.of(arrays).lead(self.recipe.merge_every), config, grid
         )
-        if not (isinstance(model, Network) and model.has_head):
-            return result
-        sums = embedding_sums(model.flat, site, TRAIN)
-        totals = ClassTotals(counts=sums.counts, totals=sums.totals)
-        return result.model_copy(update={"embeddings": totals})
 
     def prototypes(
         self, arrays: ArrayRecord, results: Mapping[str, SiteValidation]
@@ -186,7 +94,7 @@ class Anchors(Tiered):
             for name, model in Tiers.of(arrays).anchors.items()
             if (parts := [own for edge in model.edges if (own := results[edge].embeddings)])
         }
-        encoder = self.within().classifier(self._lead(arrays))
+        encoder = self.within().classifier(Tiers.of(arrays).lead(self.recipe.merge_every))
         if self.recipe.members or not (sums and isinstance(encoder, Network)):
             return None
         return Prototypes(
@@ -201,16 +109,6 @@ class Anchors(Tiered):
         """That of the anchor which the edge had in this round."""
         own = [m.arrays for m in Tiers.of(arrays).anchors.values() if edge in m.edges and m.arrays]
         return self.within().classifier(to_record(own[0])) if own else None
-
-    def _lead(self, arrays: ArrayRecord) -> ArrayRecord:
-        """The merged model or, where networks never merge and their mean is none, the largest."""
-        tiers = Tiers.of(arrays)
-        largest = max(
-            tiers.anchors.values(), key=lambda model: model.windows, default=AnchorModel()
-        )
-        return to_record(
-            tiers.merged if self.recipe.merge_every or not largest.windows else largest.arrays
-        )
 
     def classifier(self, arrays: ArrayRecord) -> Classifier:
         if (candidates := self.candidates(arrays))[0].whole:
@@ -234,14 +132,7 @@ class Anchors(Tiered):
         return [merged, *own] if self.recipe.merge_every else own
 
     def topology(self, arrays: ArrayRecord) -> list[AnchorMetrics]:
-        return [
-            AnchorMetrics(
-                name=name,
-                status="lost" if model.lost else "active" if model.edges else "idle",
-                edges=dict.fromkeys([] if model.lost else model.edges),
-            )
-            for name, model in Tiers.of(arrays).anchors.items()
-        ]
+        return Tiers.of(arrays).topology()
 
     def _regrouped(self, number: int, tiers: Tiers, live: list[str]) -> dict[str, AnchorModel]:
         models = dict(tiers.anchors)
@@ -299,18 +190,8 @@ class Anchors(Tiered):
                 name = self._grouping.nearest(group, others)
                 self.converse(1, self._plan(number, name, group, {}, {}))
                 if aggregate := self.aggregates.get(name):
-                    arrays = _total(
-                        [each for each in (models[name].arrays, aggregate.arrays) if each]
-                    )
+                    arrays = total_of([models[name].arrays, aggregate.arrays])
                     models[name] = AnchorModel(edges=sorted(others[name] + group), arrays=arrays)
                     models[lost] = AnchorModel(lost=True)
-                    self.cloud.note(
-                        1,
-                        "moved",
-                        f"{', '.join(group)} moved from {lost} to {name}.",
-                        anchor_title(lost),
-                    )
-
-
-def _total(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
-    return {key: np.sum([part[key] for part in parts], axis=0) for key in parts[0]}
+                    text = f"{', '.join(group)} moved from {lost} to {name}."
+                    self.cloud.note(1, "moved", text, anchor_title(lost))

@@ -7,7 +7,7 @@ from flwr.app import ConfigRecord, MetricRecord, RecordDict
 
 from fedfault.codec import Array, Payload
 from fedfault.signals.cache import key_of
-from fedfault.strategies.base import Update
+from fedfault.strategies.cloud import Update
 from fedfault.strategies.exact import Exact
 from fedfault.strategies.fedavg import FedAvg
 from fedfault.strategies.payloads import (

@@ -7,9 +7,9 @@ import numpy as np
 
 from fedfault.codec import Array, Payload
 from fedfault.signals.sketch import Sketch
-from fedfault.strategies.migration import Answer, Migration, anchor_party, edge_party
 from fedfault.strategies.sealing import Address, Envelope, PublicKeys, Refusal
 from fedfault.strategies.site import Node
+from fedfault.strategies.tiers.migration import Answer, Migration, anchor_party, edge_party
 
 P = TypeVar("P", bound=Payload)
 

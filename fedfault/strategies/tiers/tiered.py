@@ -13,7 +13,6 @@ from fedfault.codec import Array, Payload
 from fedfault.diagnosis.metrics import anchor_title
 from fedfault.errors import InputError, RunError, suggest
 from fedfault.signals.sketch import Sketch
-from fedfault.strategies.aggregation import Aggregate, Order, SealedUpdate, Task, Within
 from fedfault.strategies.base import FaultStrategy
 from fedfault.strategies.payloads import (
     CONFIG,
@@ -29,6 +28,7 @@ from fedfault.strategies.payloads import (
 from fedfault.strategies.recipe import Recipe
 from fedfault.strategies.sealing import Envelope, PublicKeys
 from fedfault.strategies.site import Site
+from fedfault.strategies.tiers.aggregation import Aggregate, Order, SealedUpdate, Task, Within
 
 
 class Enrolment(Payload):

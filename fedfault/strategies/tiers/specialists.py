@@ -15,14 +15,14 @@ from fedfault.diagnosis.model import Classifier, Model
 from fedfault.errors import InputError
 from fedfault.models.neural import Network
 from fedfault.models.stack import Stack
-from fedfault.strategies.aggregation import SealedUpdate, Task
 from fedfault.strategies.fedavg import FedAvg
 from fedfault.strategies.optimisers import OPTIMISERS
 from fedfault.strategies.panel import Candidate
 from fedfault.strategies.payloads import CONFIG, RoundCheck, SiteValidation, to_record
 from fedfault.strategies.recipe import Recipe
 from fedfault.strategies.site import Site
-from fedfault.strategies.tiered import Enrolment, Tiered, Work
+from fedfault.strategies.tiers.aggregation import SealedUpdate, Task
+from fedfault.strategies.tiers.tiered import Enrolment, Tiered, Work
 
 _HOSTS, _PARAMETERS = "hosts", "parameters"
 

@@ -15,9 +15,9 @@ from fedfault.models.bayesian.gaussians import Gaussians
 from fedfault.models.bayesian.importance import important
 from fedfault.signals.cache import key_of
 from fedfault.signals.table import TRAIN
-from fedfault.strategies.baton import Baton, Cargo, Link, Memory, Runner
-from fedfault.strategies.bayesian import BayesianStrategy, Curve
 from fedfault.strategies.payloads import RoundCheck, SiteValidation, carries, carrying, unpacked
+from fedfault.strategies.rings.baton import Baton, Cargo, Link, Memory, Runner
+from fedfault.strategies.rings.bayesian import BayesianStrategy, Curve
 from fedfault.strategies.sealing import PublicKeys
 from fedfault.strategies.site import Site
 

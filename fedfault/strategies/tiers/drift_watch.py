@@ -15,13 +15,13 @@ from fedfault.signals.drift import LEAST_WINDOWS, shift_of, thinned
 from fedfault.signals.manifest import spelling_key
 from fedfault.signals.sketch import Sketch
 from fedfault.signals.table import ALL, WindowTable
-from fedfault.strategies.aggregation import Task
-from fedfault.strategies.handover import MOSTLY, Encoder, Report, Syn, address, adopt
-from fedfault.strategies.migration import Outcome, anchor_party, edge_party
 from fedfault.strategies.payloads import Briefing
 from fedfault.strategies.refit import embedding_sums
 from fedfault.strategies.sealing import Envelope, PublicKeys
 from fedfault.strategies.site import Site
+from fedfault.strategies.tiers.aggregation import Task
+from fedfault.strategies.tiers.handover import MOSTLY, Encoder, Report, Syn, address, adopt
+from fedfault.strategies.tiers.migration import Outcome, anchor_party, edge_party
 
 
 class Batch(Payload):

@@ -1,0 +1,1 @@
+"""The strategies of the Bayesian CNN: the rings, and `fedag` beside them."""

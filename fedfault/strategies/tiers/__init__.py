@@ -1,0 +1,1 @@
+"""Cloud, anchors and edges: `anchors` with drift and migration, and `specialists`."""
