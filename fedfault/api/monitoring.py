@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from io import TextIOBase
+from os import PathLike
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,19 +31,23 @@ def monitor(
     source: StrPath | BinaryIO,
     *,
     state: StrPath | None = None,
-    machine: str = "machine",
+    machine: str = "",
     pattern: str = "",
     alarm: str = "5/8",
     queue_mb: float = 500,
     once: bool = False,
     renew: bool = False,
+    standing: bool = False,
     sample_rate: float | None = None,
     rpm: float | None = None,
     channels: Sequence[str] = (),
     site: str = "",
     condition: str = "",
 ) -> Generator[Event]:
-    """The events of a folder, or of delimited rows from a binary stream or "-", as they happen."""
+    """The events of a folder, or of delimited rows from a binary stream or "-", as they happen.
+
+    With `standing`, the alarms that still stand from before a restart come first.
+    """
     opened, rule = Run(run), re.fullmatch(r"(\d{1,4})\s*(?:/|of)\s*(\d{1,4})", alarm.strip())
     if not rule or not 1 <= int(rule[1]) <= int(rule[2]):
         raise InputError(f"--alarm {alarm}: write it as K/N with K from 1 to N, such as 5/8.")
@@ -49,11 +55,15 @@ def monitor(
     if isinstance(withheld := opened.model.classifier, Withheld):
         raise withheld.refusal()
     source = sys.stdin.buffer if source == "-" else source
-    folder = None if hasattr(source, "readline") else Path(source).resolve()
+    if isinstance(source, TextIOBase):
+        raise InputError("The stream must give bytes. Open it in binary mode.")
+    folder = Path(source).resolve() if isinstance(source, str | PathLike) else None
     if folder and not folder.is_dir():
         raise InputError(f"{source}: no such folder. For a file, use predict; for a pipe, give -.")
     names = compile_pattern(pattern, ["machine"]) if pattern else None
     home = Path(state or state_home() / "monitors" / key_of(str(folder or machine))[:12]).resolve()
+    if home == folder:
+        raise InputError(f"{state}: the monitor would read its own queue. Choose another --state.")
     row = Row(
         Path("stdin"),
         "-",
@@ -88,11 +98,15 @@ def monitor(
             )
             if renew:
                 _renew(watcher)
+            for old in watcher.standing():
+                log.warning("%s is still in alarm: %s.", old.machine, old.label)
             try:
-                if folder:
-                    yield from Folder(watcher, folder, row, names, home).follow(once)
+                yield from watcher.standing() if standing else ()
+                if isinstance(source, str | PathLike):
+                    place = Path(source).resolve()
+                    yield from Folder(watcher, place, row, machine, names, home).follow(once)
                 else:
-                    yield from follow_stream(watcher, source, machine, row)  # type: ignore[arg-type]
+                    yield from follow_stream(watcher, source, machine or "machine", row)
             finally:
                 journal.database.rollback()  # a stretch that was cut short is read again
                 queue.publish(now=True)

@@ -3,7 +3,7 @@
 import json
 import signal
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Group
@@ -18,12 +18,14 @@ from fedfault.monitoring.findings import Drift
 _LAST_NOTICES = 8
 
 
-def print_lines(events: Iterable[Event]) -> None:
+def print_lines(events: Generator[Event]) -> None:
     for event in events:
-        with _undisturbed():
-            print(
-                json.dumps({"event": event.event} | event.model_dump(exclude_none=True)), flush=True
-            )
+        line = json.dumps({"event": event.event} | event.model_dump(exclude_none=True))
+        try:
+            with _undisturbed():
+                print(line, flush=True)
+        except OSError as error:  # so that the event is said again after a restart
+            events.throw(error)
 
 
 def show_live(events: Iterable[Event]) -> None:
@@ -33,10 +35,7 @@ def show_live(events: Iterable[Event]) -> None:
     notices: deque[Text] = deque(maxlen=_LAST_NOTICES)
 
     def screen() -> Group:
-        rows = [
-            (name, v.time[11:19], v.label, f"{v.confidence:.2f}", alarms.get(name, ""), v.reason)
-            for name, v in sorted(verdicts.items())
-        ]
+        rows = [(name, *last) for name, last in sorted(_states(verdicts, alarms).items())]
         headings = ["Machine", "UTC", "Label", "Confidence", "Alarm", "Review"]
         return Group(table_of(headings, rows), *notices.copy())
 
@@ -46,7 +45,7 @@ def show_live(events: Iterable[Event]) -> None:
                 verdicts = verdicts | {event.machine: event}  # a new one, as another thread draws
                 continue
             if isinstance(event, Alarm):
-                alarms[event.machine] = event.label
+                alarms = alarms | {event.machine: event.label}
                 text = f"alarm, {event.label}" if event.label else "the alarm has cleared"
             else:
                 text = _headline(event) if isinstance(event, Drifted) else event.message
@@ -54,8 +53,17 @@ def show_live(events: Iterable[Event]) -> None:
             notices.append(Text(printable(f"{event.time[11:19]} {event.machine}: {text}"), style))
 
 
+def _states(verdicts: dict[str, Diagnosed], alarms: dict[str, str]) -> dict[str, list[str]]:
+    return {name: ["", "", "", alarm, ""] for name, alarm in alarms.items()} | {
+        name: [v.time[11:19], v.label, f"{v.confidence:.2f}", alarms.get(name, ""), v.reason]
+        for name, v in verdicts.items()
+    }
+
+
 def show_drift(drift: Drift) -> None:
     say(_headline(drift), "bold")
+    if drift.uncompared:
+        say(f"Not compared, for want of a reference: {', '.join(drift.uncompared)}.", "yellow")
     if drift.bands:
         rows = [
             (

@@ -210,7 +210,7 @@ def monitor(
         Path | None, Option(metavar="DIR", help="For its memory and its queue.")
     ] = None,
     pattern: Annotated[str, Option(help="Such as '{machine}_{rpm}rpm*.wav'.")] = "",
-    machine: Annotated[str, Option(help="The name of the one on standard input.")] = "machine",
+    machine: Annotated[str, Option(help="If all is from one machine, its name.")] = "",
     alarm: Annotated[str, Option(metavar="K/N", help="K of the last N windows raise it.")] = "5/8",
     queue_mb: Annotated[float, Option(min=0, help="The most that the queue holds.")] = 500,
     once: Annotated[bool, Option("--once", help="Stop when the folder has been read.")] = False,
@@ -225,13 +225,14 @@ def monitor(
     """Diagnose a folder or standard input as data arrives, with alarms and drift."""
     from fedfault.cli import live
 
+    table = sys.stdout.isatty() and not as_json
     events = fedfault.monitor(
         run, source, state=state, machine=machine, pattern=pattern, alarm=alarm, queue_mb=queue_mb,
         once=once, renew=renew, sample_rate=sample_rate, rpm=rpm, channels=channels or (),
-        site=site, condition=condition,
+        site=site, condition=condition, standing=table,
     )  # fmt: skip
     with closing(events):
-        (live.show_live if sys.stdout.isatty() and not as_json else live.print_lines)(events)
+        (live.show_live if table else live.print_lines)(events)
 
 
 @app.command()

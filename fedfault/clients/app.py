@@ -141,7 +141,7 @@ def aggregate(message: Message, context: Context) -> Message:
 @app.query("migrate")
 def migrate(message: Message, context: Context) -> Message:
     config, briefing = _briefed(message, context)
-    node = Node(*config.places(config.anchor or config.rows()[0], briefing.run_id))
+    node = Node(*config.places(config.anchor or config.rows(growing=True)[0], briefing.run_id))
     answer = take_step(node, briefing.run_id, unpacked(message.content, Request))
     return Message(carrying(answer), reply_to=message)
 

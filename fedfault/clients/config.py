@@ -57,17 +57,23 @@ class Listing:
         return [*self.anchors, *islice(numbered, wanted)][:wanted]
 
 
-def listing_of(manifest: Path, simulated: bool = True, queues: Sequence[Path] = ()) -> Listing:
+def listing_of(
+    manifest: Path, simulated: bool = True, queues: Sequence[Path] = (), growing: bool = False
+) -> Listing:
+    """In a manifest that is `growing`, a row may still lack its label, and is then passed over."""
     files = [manifest, *(each / QUEUE_MANIFEST if each.is_dir() else each for each in queues)]
     for file in files:
         require_file(file)
     version = tuple((s.st_ino, s.st_size, s.st_ctime_ns) for s in map(Path.stat, files))
-    return _listing(manifest, simulated, tuple(files[1:]), version)
+    return _listing(manifest, simulated, tuple(files[1:]), growing, version)
 
 
-@lru_cache(maxsize=1)  # simulated sites share a process and a manifest
-def _listing(manifest: Path, simulated: bool, queues: tuple[Path, ...], version: object) -> Listing:
-    rows = read_manifest(manifest, required=["label", "site"] if simulated else ["label"])
+@lru_cache(maxsize=2)  # simulated sites share a process and a manifest
+def _listing(
+    manifest: Path, simulated: bool, queues: tuple[Path, ...], growing: bool, version: object
+) -> Listing:
+    required = [*([] if growing else ["label"]), *(["site"] if simulated else [])]
+    rows = [row for row in read_manifest(manifest, required) if row.label]
     named = first_spellings(row.site for row in rows)
     for row in (row for queue in queues for row in read_queue(queue)):
         if len(named) > 1 and spelling_key(row.site) not in named.keys() - {""}:
@@ -105,7 +111,7 @@ class SiteConfig:
         if not (manifest or anchor) and simulation and "partition-id" in node_config:
             manifest = simulation
             partition = int(node_config["partition-id"]), int(node_config["num-partitions"])
-            listing = listing_of(Path(manifest).absolute(), True, queues)
+            listing = listing_of(Path(manifest).absolute(), True, queues, growing=True)
             sites = 1 if pooled else len(listing.sites)
             if partition[1] < sites:
                 raise InputError(
@@ -144,11 +150,11 @@ class SiteConfig:
         keys = self.state / "keys" / f"v{KEY_FORMAT}-{key_of(*identity)}.json"
         return name, self.state / key_of(run_id, *identity), keys
 
-    def rows(self) -> tuple[str, list[Row]]:
+    def rows(self, growing: bool = False) -> tuple[str, list[Row]]:
         """The node's name and its training rows."""
         if self.manifest is None:
             return self.anchor, []
-        listing = listing_of(self.manifest, self.simulated, self.queues)
+        listing = listing_of(self.manifest, self.simulated, self.queues, growing)
         sites = listing.sites
         if self.anchor:
             own = ("", spelling_key(self.anchor))

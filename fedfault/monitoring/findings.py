@@ -26,6 +26,7 @@ class Drift(Payload):
     drifted: bool
     channels: dict[str, float]  # those that moved, farthest first, each with its distance
     bands: list[Band]  # likewise, where the features hold a spectrum
+    uncompared: list[str] = []  # labels that the reference lacks, or has too little of
 
     @classmethod
     def of(cls, shift: Shift, plan: Plan, names: Sequence[str]) -> "Drift":

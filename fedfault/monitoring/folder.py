@@ -1,27 +1,25 @@
 """Follows a folder. It is polled, as network shares send no notice of change."""
 
+import logging
 import os
 import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from math import ceil
 from pathlib import Path
+from typing import Any
 
-from fedfault.errors import InputError, describe
 from fedfault.monitoring.events import Event, Skipped
-from fedfault.monitoring.journal import Progress
+from fedfault.monitoring.files import read_file
 from fedfault.monitoring.watcher import Watcher, now
 from fedfault.signals.cache import key_of
-from fedfault.signals.clips import Clip
-from fedfault.signals.manifest import Row, is_manifest
-from fedfault.signals.readers import READERS, open_recording
-from fedfault.signals.recording import Recording
+from fedfault.signals.manifest import Row
+from fedfault.signals.readers import READERS
 
 SETTLE_SECONDS = 2.0  # without a change, after which a file counts as written
 _GROWING_SECONDS = 10.0  # between looks at a file that keeps growing
 _POLL_SECONDS = 0.5
-_STRETCH_VALUES = 2**22  # that one verdict covers at most
+_FROM_NAMES = {"rpm": float, "sample_rate": float, "site": str, "condition": str}
 
 
 @dataclass
@@ -36,48 +34,71 @@ class Folder:
     watcher: Watcher
     path: Path
     given: Row  # what the user says of every file
+    machine: str  # of every file, if the user says so
     pattern: re.Pattern[str] | None
     state: Path  # which may lie inside the folder
     _open: dict[Path, Sighting] = field(default_factory=dict)
+    _misfit: bool = False
+
+    def __post_init__(self) -> None:
+        # A file that failed is tried again under other settings, which may be the mend.
+        self._settings = key_of(self.given, self.pattern, self.watcher.plan.model_dump_json())
 
     def follow(self, once: bool) -> Iterator[Event]:
         """With `once`, it ends when every file has been read."""
-        journal = self.watcher.journal
-        yield from journal.unsaid()
+        journal, there = self.watcher.journal, True
         while True:
-            start, changed = time.monotonic(), list(self._changed())
-            pause = max(_POLL_SECONDS, 5 * (time.monotonic() - start))
+            if there > (there := os.access(self.path, os.R_OK | os.X_OK)):
+                message = f"{self.path}: is gone or unreadable. The monitor waits for it."
+                journal.commit([Skipped(machine="", time=now(), path=".", message=message)])
+            yield from journal.unsaid()
+            start, changed = time.monotonic(), sorted(self._changed())
+            pause, waiting = max(_POLL_SECONDS, 5 * (time.monotonic() - start)), False
             self._open = {file: self._sighted(file, version, at) for at, file, version in changed}
-            waiting = False
-            for _, file, _ in sorted(changed):
-                sighting, start = self._open[file], time.monotonic()
+            for file, sighting in self._open.items():
+                start = time.monotonic()
                 settled = start - sighting.changed >= SETTLE_SECONDS
                 waiting |= not settled
                 if settled or start >= sighting.due:
-                    yield from self._read(file, sighting.version, settled)
-                    # Some formats are read from their beginning each time.
-                    sighting.due = time.monotonic() + max(
-                        _GROWING_SECONDS, 10 * (time.monotonic() - start)
-                    )
+                    versions = self._versions(sighting.version) if settled else None
+                    for _ in read_file(self.watcher, *self._row(file), self._key(file), versions):
+                        yield from journal.unsaid()
+                        self.watcher.queue.publish()
+                    spent = time.monotonic() - start  # some formats are read from their beginning
+                    sighting.due = time.monotonic() + max(_GROWING_SECONDS, 10 * spent)
             self.watcher.queue.publish()
             if once and not waiting:
                 return
             time.sleep(pause)
 
+    def _recordings(self) -> Iterator[Path]:
+        walked = {self.state, self.path}
+        for folder, below, names in os.walk(self.path, followlinks=True):
+            real = {Path(folder, name).resolve(): name for name in below if name[0] != "."}
+            below[:] = [name for place, name in real.items() if place not in walked]
+            walked |= real.keys()
+            files = (Path(folder, name) for name in names if name[0] not in ".~")
+            yield from (file for file in files if file.suffix.lower() in READERS)
+
     def _changed(self) -> Iterator[tuple[float, Path, str]]:
-        for folder, below, names in os.walk(self.path):
-            below[:] = [
-                name for name in below if name[0] != "." and Path(folder, name) != self.state
-            ]
-            for file in (Path(folder, name) for name in names if name[0] not in ".~"):
-                if file.suffix.lower() in READERS and self._fields(file) is not None:
-                    try:
-                        stat = file.stat()
-                    except OSError:  # moved away just now, or a broken link
-                        continue
-                    version = f"{stat.st_size} {stat.st_mtime_ns}"
-                    if self.watcher.journal.progress(self._key(file)).version != version:
-                        yield stat.st_mtime, file, version
+        for file in self._recordings():
+            key = self._key(file)
+            if self.pattern and not self.pattern.fullmatch(name := key.decode(errors="replace")):
+                if not self._misfit:
+                    log = logging.getLogger(__name__)
+                    log.warning("Files that do not fit the pattern are ignored, such as %s.", name)
+                self._misfit = True
+                continue
+            try:
+                stat = file.stat()
+            except OSError:  # moved away just now, or a broken link
+                continue
+            version = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_mode}"
+            if self.watcher.journal.progress(key).version not in self._versions(version):
+                yield stat.st_mtime, file, version
+
+    def _versions(self, version: str) -> tuple[str, str]:
+        return version, f"{version} failed under {self._settings}"
 
     def _sighted(self, file: Path, version: str, modified: float) -> Sighting:
         """By our own clock, as a share's may differ. Only a plainly old file need not wait."""
@@ -87,50 +108,17 @@ class Folder:
         old = not self._open and time.time() - modified > 86_400
         return Sighting(version, moment - SETTLE_SECONDS * old, moment + _GROWING_SECONDS)
 
-    def _read(self, file: Path, version: str, settled: bool) -> Iterator[Event]:
-        journal, key, fields = self.watcher.journal, self._key(file), self._fields(file) or {}
-        name = key.decode(errors="replace")
-        machine = fields.pop("machine", None) or name.rpartition("/")[0] or self.path.name
-        numbers = {each: float(fields.pop(each)) for each in fields.keys() & {"rpm", "sample_rate"}}
-        words = {each: fields[each] for each in fields.keys() & {"site", "condition"}}
-        row = replace(self.given, file=file, path=name, place=name, **numbers, **words)  # type: ignore[arg-type]
-        failure: list[Event] = []
-        try:
-            if not is_manifest(file):
-                with open_recording(file, row.channels or self.watcher.plan.channels) as recording:
-                    yield from self._stretches(machine, row, key, recording, settled)
-        except (InputError, OSError) as error:
-            message = describe(error).encode(errors="replace").decode()
-            failure = [Skipped(machine=machine, time=now(), path=name, message=message)]
-        if settled:  # else it may be cut short anywhere, and is read again
-            journal.note_progress(key, replace(journal.progress(key), version=version))
-            journal.commit(failure)
-            yield from journal.unsaid()
-
-    def _stretches(
-        self, machine: str, row: Row, key: bytes, recording: Recording, settled: bool
-    ) -> Iterator[Event]:
-        watcher, journal, header = self.watcher, self.watcher.journal, recording.header
-        Clip.of(row, header, watcher.plan)  # refuses less than one window
-        size, progress = watcher.samples_a_window(row, header), journal.progress(key)
-        head = key_of(recording.load(0, min(int(size) - 1, 1024)).astype("f8").tobytes())
-        done = progress.done if progress.head == head and progress.done <= header.samples else 0
-        most = max(1, _STRETCH_VALUES // (watcher.plan.window * len(watcher.plan.layout)))
-        # The last sample of a file that is being written may lack digits.
-        while windows := min(most, max(header.samples - (not settled) - done, 0) // size):
-            events = watcher.diagnose(machine, row, recording, done, windows)
-            watcher.flush()
-            done += ceil(windows * size)
-            journal.note_progress(key, Progress(head=head, done=done))
-            journal.note_machine(machine, watcher.machines[machine].memory())
-            journal.commit(events)
-            yield from journal.unsaid()
-            watcher.queue.publish()
-
-    def _fields(self, file: Path) -> dict[str, str] | None:
-        """What its name says of it; None if it does not fit the pattern."""
-        match = self.pattern and self.pattern.fullmatch(self._key(file).decode(errors="replace"))
-        return match.groupdict() if match else None if self.pattern else {}
+    def _row(self, file: Path) -> tuple[str, Row]:
+        """Its machine, and all else that is known of it."""
+        name = self._key(file).decode(errors="replace")
+        fields = (
+            match.groupdict() if self.pattern and (match := self.pattern.fullmatch(name)) else {}
+        )
+        machine = fields.get("machine") or self.machine or name.rpartition("/")[0] or self.path.name
+        stated: dict[str, Any] = {
+            k: kind(fields[k]) for k, kind in _FROM_NAMES.items() if k in fields
+        }
+        return machine, replace(self.given, file=file, path=name, place=name, **stated)
 
     def _key(self, file: Path) -> bytes:
         return os.fsencode(file.relative_to(self.path).as_posix())

@@ -13,10 +13,10 @@ MONITOR_FORMAT = 1
 
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
-CREATE TABLE IF NOT EXISTS files (name BLOB PRIMARY KEY, version TEXT, head TEXT, done INTEGER);
+CREATE TABLE IF NOT EXISTS files (name BLOB PRIMARY KEY, version TEXT, digest TEXT, done INTEGER);
 CREATE TABLE IF NOT EXISTS machines (name TEXT PRIMARY KEY, memory BLOB);
 CREATE TABLE IF NOT EXISTS outbox (id INTEGER PRIMARY KEY AUTOINCREMENT, event TEXT);
-CREATE TABLE IF NOT EXISTS clips (path TEXT PRIMARY KEY, machine TEXT, bytes INTEGER, cells TEXT);
+CREATE TABLE IF NOT EXISTS clips (path TEXT PRIMARY KEY, cells TEXT);
 PRAGMA user_version = {MONITOR_FORMAT};
 """
 
@@ -24,7 +24,7 @@ PRAGMA user_version = {MONITOR_FORMAT};
 @dataclass(frozen=True)
 class Progress:
     version: str = ""  # the size and time at which it was read to its end
-    head: str = ""  # a digest of its first samples, which changes if it is written anew
+    digest: str = ""  # of what has been read
     done: int = 0  # samples
 
 
@@ -44,7 +44,7 @@ class Journal:
         self.database.close()
 
     def progress(self, name: bytes) -> Progress:
-        query = "SELECT version, head, done FROM files WHERE name = ?"
+        query = "SELECT version, digest, done FROM files WHERE name = ?"
         return Progress(*self.database.execute(query, [name]).fetchone() or ())
 
     def note_progress(self, name: bytes, progress: Progress) -> None:
@@ -63,7 +63,7 @@ class Journal:
         self.database.commit()
 
     def unsaid(self) -> Iterator[Event]:
-        """An event counts as said once the next is asked for, or the reader stops in good order."""
+        """An event counts as said once the reader goes on or closes, but not if it throws."""
         for number, text in self.database.execute("SELECT * FROM outbox ORDER BY id").fetchall():
             try:
                 yield EVENTS.validate_json(text).model_copy(update={"id": number})

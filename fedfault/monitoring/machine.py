@@ -15,7 +15,7 @@ _CALM = 0.8  # of the threshold; only below this can a drift be reported anew
 class Memory(Payload):
     plan: str = ""  # a digest; the reference means nothing under another
     faults: list[str] = []  # of the last windows; empty for a healthy one
-    alarm: bool = False
+    alarm: str = ""  # its label
     drifting: bool = False
     reference: Array = np.zeros(0)
     recent: Array = np.zeros(0)
@@ -23,10 +23,9 @@ class Memory(Payload):
 
 @dataclass(frozen=True)
 class Change:
-    """An alarm that begins or ends."""
+    """An alarm that begins, turns to another fault, or ends."""
 
-    alarm: bool
-    label: str
+    label: str  # empty if it ends
     anomalous: int
 
 
@@ -52,12 +51,14 @@ class Machine:
     def count(self, fault: str) -> Change | None:
         """An alarm ends only when all the last windows are healthy."""
         self.faults.append(fault)
-        anomalous = len(self.faults) - self.faults.count("")
-        if (anomalous > 0 if self.alarm else anomalous >= self.needed) == self.alarm:
+        counts = Counter(filter(None, self.faults))
+        [(label, most)] = counts.most_common(1) or [("", 0)]
+        # To replace a standing alarm, another fault must fill all the last windows.
+        enough = most in (0, self.faults.maxlen) if self.alarm else counts.total() >= self.needed
+        if label == self.alarm or not enough:
             return None
-        self.alarm = not self.alarm
-        label = Counter(filter(None, self.faults)).most_common(1)[0][0] if self.alarm else ""
-        return Change(self.alarm, label, anomalous)
+        self.alarm = label
+        return Change(label, counts.total())
 
     def compare(self, values: Array, familiar: bool, threshold: float | None) -> Shift | None:
         """Take a window that was judged healthy. Gives a shift when a drift begins.

@@ -27,7 +27,7 @@ def follow_stream(watcher: Watcher, source: BinaryIO, machine: str, row: Row) ->
         while True:
             try:
                 if (recording := stream.take(size)) is None:
-                    return
+                    break
                 events = watcher.diagnose(machine, row, recording, 0, 1, offset)
             except InputError as error:
                 watcher.flush()
@@ -38,6 +38,8 @@ def follow_stream(watcher: Watcher, source: BinaryIO, machine: str, row: Row) ->
                 saved = time.monotonic()
             watcher.queue.publish()
             yield from events
+        if not offset:
+            raise InputError(f"{row.file}: ended before one window of {size} rows was whole.")
     finally:
         watcher.flush()
         save()

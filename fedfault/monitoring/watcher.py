@@ -68,7 +68,8 @@ class Watcher:
         readings = [self.model.read(row, features, levels) for _, features, levels in blocks]
         verdict = self.model.verdict(row, clip, recording, readings)
         names = [recording.header.channels[position].name for position in clip.positions]
-        state = self.machines.setdefault(machine, Machine(Memory(), self._digest, self.rule))
+        state = self.machines.get(machine) or Machine(Memory(), self._digest, self.rule)
+        self.machines[machine] = state
         about = {"machine": machine, "time": now(), "path": row.path}
         events: list[Event] = []
         position, anomalous = offset + start, 0
@@ -92,6 +93,22 @@ class Watcher:
         span = {"start": (offset + start) / rate, "stop": (offset + stop) / rate}
         found = dict(verdict) | about | span | {"windows": windows, "anomalous": anomalous}
         return [Diagnosed(**found), *events]
+
+    def standing(self) -> list[Alarm]:
+        """The alarms that an earlier monitor raised."""
+        return [
+            Alarm(
+                event="alarm",
+                machine=name,
+                time=now(),
+                path="",
+                label=each.alarm,
+                anomalous=sum(map(bool, each.faults)),
+                of=self.rule[1],
+            )
+            for name, each in self.machines.items()
+            if each.alarm
+        ]
 
     def flush(self) -> None:
         """Queue the run of anomalous windows that has just ended."""
@@ -128,7 +145,7 @@ class Watcher:
         names: list[str],
     ) -> Iterator[Event]:
         if change := state.count(fault):
-            kind = "alarm" if change.alarm else "clear"
+            kind = "alarm" if change.label else "clear"
             counts = {"label": change.label, "anomalous": change.anomalous, "of": self.rule[1]}
             yield Alarm.model_validate(about | counts | {"event": kind})
         healthy = reading.guesses[n] == self.healthy

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedfault.codec import Array
 from fedfault.diagnosis.beliefs import BayesianMetrics, ChannelImportance, Hop, Interval, Roc
+from fedfault.models.bayesian.gaussians import PRIOR_VARIANCE
 from fedfault.models.bayesian.layers import NAMES, Layers
 from fedfault.models.bayesian.posterior import Posterior
 from fedfault.reports import plots
@@ -18,7 +19,7 @@ _MOST_LINES = 10  # in one plot
 def sections(found: BayesianMetrics, posterior: Posterior | None, whose: str) -> list[Section]:
     """`whose` names the site that the posterior belongs to, if it is not the federation's."""
     curves = [
-        Line(site, range(1, len(curve) + 1), [curve], colour, thin=True)
+        Line(site, range(1, len(curve) + 1), [curve], colour)
         for colour, (site, curve) in enumerate([*found.accuracy_by_epoch.items()][:_MOST_LINES])
     ]
     every = [
@@ -116,11 +117,12 @@ def weights_section(maps: Mapping[str, Array], whose: str) -> Section:
                 values,
                 "RdBu_r" if signed else "viridis",
                 vmin=-top if signed else 0,
-                vmax=top,
+                vmax=top if signed else PRIOR_VARIANCE,
                 aspect="auto",
                 interpolation="none",
             )
             picture.axes.grid(False)
+            picture.axes.locator_params(integer=True)
             picture.axes.figure.colorbar(image)
         pictures.append(Picture(title, picture.svg))
     note = "A weight that the data never touched has a variance near the prior's, which is 1."

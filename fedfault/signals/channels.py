@@ -67,6 +67,11 @@ def align(
         positions = [keys.index(name_key(channel.name)) for channel in wanted]
     elif len(found) == len(wanted) and (not by_name or len(found) == 1):
         positions = list(range(len(found)))
+    elif len(found) == len(wanted):
+        raise InputError(
+            f"{source}: its channels are named {listed(found)}, and those it must match are named "
+            f"{listed(wanted)}. Rename them, or leave the names out to match them by position."
+        )
     else:
         raise InputError(
             f"{source}: has {len(found)} channel(s) ({listed(found)}), but the model takes "

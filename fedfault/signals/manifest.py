@@ -5,7 +5,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -87,6 +87,28 @@ def is_manifest(path: Path) -> bool:
 
 def read_manifest(path: Path, required: Sequence[str] = ()) -> list[Row]:
     """The manifest's rows; each must have a value in the `required` columns."""
+    if not (rows := _rows(path, required)):
+        raise InputError(f"{path}: lists no recordings. Add a row for each.")
+    return rows
+
+
+def read_cells(path: Path, required: Sequence[str]) -> list[dict[str, str]]:
+    """As text, of every column, and unchecked."""
+    return [
+        {name: plain_cell(cell) for name, cell in zip(columns, cells, strict=False) if name}
+        for columns, cells, _, _ in _lines(path, required)
+    ]
+
+
+def _rows(path: Path, required: Sequence[str]) -> list[Row]:
+    return [
+        _row(columns, cells, required, path.parent, place, separator)
+        for columns, cells, place, separator in _lines(path, required)
+    ]
+
+
+def _lines(path: Path, required: Sequence[str]) -> Iterator[tuple[list[str], list[str], str, str]]:
+    """For each filled line: the columns, its cells, its place and the separator."""
     require_file(path)
     with text_of(path) as file:
         lines = file.read().split("\n")
@@ -98,24 +120,19 @@ def read_manifest(path: Path, required: Sequence[str] = ()) -> list[Row]:
         )
     skipped, separator = found
     table = csv.reader(io.StringIO("\n".join(lines[skipped:])), delimiter=separator)
-    rows = []
     try:
         columns = _columns(next(table), required, path)
         for cells in table:
             if any(cell.strip() for cell in cells):
-                place = f"{path}, line {skipped + table.line_num}"
-                rows.append(_row(columns, cells, required, path.parent, place, separator))
+                yield columns, cells, f"{path}, line {skipped + table.line_num}", separator
     except csv.Error as error:
         place = f"{path}, line {skipped + table.line_num}"
         raise InputError(f"{place}: {error}. Check the quotes on that line.") from error
-    if not rows:
-        raise InputError(f"{path}: lists no recordings. Add a row for each.")
-    return rows
 
 
 def read_queue(path: Path) -> list[Row]:
-    """The rows of a monitor's queue that have been given a label."""
-    return [replace(row, queued=True) for row in read_manifest(path) if row.label]
+    """The rows of a monitor's queue that have a label, and whose clips are still there."""
+    return [replace(row, queued=True) for row in _rows(path, ()) if row.label and row.file.exists()]
 
 
 def write_manifest(path: Path, rows: Sequence[Row]) -> None:

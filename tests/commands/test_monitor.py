@@ -6,6 +6,7 @@ import json
 import signal
 import subprocess
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from fedfault.monitoring import folder as watching
 from fedfault.monitoring.machine import Machine, Memory
 from fedfault.signals.synthetic import MACHINES
 from fedfault.signals.synthetic.physics import Conditions
-from tests.helpers import FEDFAULT, command, rows_of
+from tests.helpers import FEDFAULT, command, rows_of, write_manifest
 
 RATE, WINDOW = 12_000, 4096
 
@@ -65,7 +66,7 @@ def test_an_alarm_takes_k_of_n_whenever_the_monitor_restarts(faults, k, spare):
         machine = Machine(Memory.from_bytes(memory.to_bytes()), "", (k, k + spare))
         change, last = machine.count("rub" * fault), sum(faults[:count][-k - spare :])
         expected = last > 0 if alarm else last >= k
-        assert (machine.alarm, change is not None) == (expected, expected != alarm)
+        assert (bool(machine.alarm), change is not None) == (expected, expected != alarm)
         memory, alarm = machine.memory(), expected
 
 
@@ -98,6 +99,62 @@ def test_a_bad_file_is_reported_once_and_read_when_it_is_mended(watch, tmp_path)
     assert watch() == []
     save(tmp_path / "in/bad.wav", "normal", 2)
     assert [each.event for each in watch()] == ["verdict"]
+
+
+def test_a_failed_file_is_tried_again_under_other_settings(watch, tmp_path):
+    np.save(tmp_path / "in/a.npy", recorded("normal", 1))
+    outcomes = [watch(), watch(), watch(sample_rate=RATE), watch()]
+    assert [[each.event for each in events] for events in outcomes] == [
+        ["error"],
+        [],
+        ["verdict"],
+        [],
+    ]
+
+
+def test_a_bad_sample_costs_one_window_and_a_filled_in_file_is_read_again(watch, tmp_path):
+    samples = recorded("ball", 12)
+    samples[2 * WINDOW + 5] = np.nan
+    np.save(tmp_path / "in/a.npy", samples * (np.arange(len(samples)) < WINDOW)[:, None])
+    watch(sample_rate=RATE)
+    np.save(tmp_path / "in/a.npy", samples)
+    events = watch(sample_rate=RATE)
+    assert sum(each.windows for each in events if each.event == "verdict") == 11
+    assert sorted(each.event for each in events if each.event != "verdict") == ["alarm", "error"]
+
+
+def test_an_event_that_could_not_be_printed_and_a_standing_alarm_survive(
+    exact_run, watch, tmp_path
+):
+    save(tmp_path / "in/a.wav", "ball", 8)
+    events = fedfault.monitor(exact_run.path, tmp_path / "in", state=tmp_path / "state")
+    next(events)
+    with pytest.raises(BrokenPipeError):
+        events.throw(BrokenPipeError())
+    assert [(each.id, each.event) for each in watch()] == [(1, "verdict"), (2, "alarm")]
+    assert kinds(watch(standing=True)) == [("alarm", "in", "ball")]
+
+
+def test_labels_outlive_the_journal_and_a_broken_manifest_stops_the_queue(watch, tmp_path, caplog):
+    save(tmp_path / "in/a.wav", "ball", 8)
+    watch()
+    manifest = tmp_path / "state/queue/manifest.csv"
+    [row] = rows_of(manifest)
+    write_manifest(
+        manifest, [row | {"path": Path(row["path"]).name, "label": "rub", "notes": "seen"}]
+    )
+    (tmp_path / "state/monitor.sqlite").unlink()
+    save(tmp_path / "in/a.wav", "ball", 8, seed=1)
+    watch()
+    assert sorted((r["label"], r["notes"]) for r in rows_of(manifest)) == [
+        ("", ""),
+        ("rub", "seen"),
+    ]
+    manifest.write_text(broken := manifest.read_text().replace("label", "Labels"))
+    save(tmp_path / "in/b.wav", "ball", 8, seed=2)
+    watch()
+    assert manifest.read_text() == broken and len(list(manifest.parent.glob("*.npy"))) == 2
+    assert "takes no clips" in caplog.text
 
 
 def test_a_file_that_is_still_being_written_gives_each_window_once(
@@ -227,6 +284,9 @@ def test_names_give_the_machine_and_mistakes_are_named(exact_run, watch, tmp_pat
         watch(alarm="9/8")
     with pytest.raises(InputError, match="no such folder"):
         fedfault.monitor(exact_run.path, tmp_path / "in/other.wav")
+    with pytest.raises(InputError, match="stdin"):
+        noise = io.BytesIO(recorded("normal", 1).tobytes())
+        next(fedfault.monitor(exact_run.path, noise, state=tmp_path / "s", sample_rate=RATE))
     with pytest.raises(InputError, match="sample rate is unknown"):
         next(
             fedfault.monitor(exact_run.path, io.BytesIO(b"1.5,2,3\n" * 5000), state=tmp_path / "s")

@@ -227,7 +227,9 @@ def test_rows_added_to_a_deployed_manifest_count_and_survive_a_restart(moving, t
 
     def meddle(message, reply):
         if is_round(message, 2):
-            write_manifest(manifest, [*rows, {**rows[0], "path": "half-copied.npz"}])
+            write_manifest(
+                manifest, [*rows, {**rows[0], "path": "half-copied.npz"}, {**rows[0], "label": ""}]
+            )
         if (
             carries(message.content, Request)
             and unpacked(message.content, Request).migration.step == "ack"
@@ -245,6 +247,23 @@ def test_rows_added_to_a_deployed_manifest_count_and_survive_a_restart(moving, t
     WiretappedGrid(nodes).federate(run_config(tmp_path / "run", "", sites=5, resume=True))
     assert [kind for _, kind in events(tmp_path / "run")] == [kind for _, kind in MOVE]
     assert "half-copied.npz: no such file" in caplog.text
+
+
+def test_two_edges_change_at_once_with_rows_of_the_same_names(moving, tmp_path):
+    rows = rows_of(moving)
+    rows += [{**row, "site": "plant-2"} for row in rows[60:]]
+    run = fedfault.train(
+        write_manifest(tmp_path / "m.csv", rows),
+        tmp_path / "run",
+        strategy="anchors",
+        settings=QUICK,
+    )
+    outcomes = [
+        (e.node, e.kind)
+        for e in run.metrics.events
+        if e.kind in ("migrated", "kept", "alarm", "held")
+    ]
+    assert outcomes == [("plant-1", "migrated"), ("plant-2", "kept")]
 
 
 def test_a_step_that_fails_times_out_and_the_edge_reports_again(moving, tmp_path):

@@ -46,7 +46,7 @@ def test_channels_match(found, wanted, positions):
     "found", [named("a", "b"), named("x"), [Channel.unnamed(i) for i in range(3)]]
 )
 def test_other_channels_are_refused(found):
-    with pytest.raises(InputError, match=r"clip\.csv: has"):
+    with pytest.raises(InputError, match=r"clip\.csv: (has|its channels are named)"):
         align(found, named("x", "y"), "clip.csv")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.signal import lfilter
+from scipy.signal import lfilter, resample_poly
 from scipy.stats import wasserstein_distance
 
 import fedfault
@@ -53,6 +53,18 @@ def test_the_command_names_the_channel_and_the_band(hum):
     assert band.channel == "pump" and band.low_hz < resonance < band.high_hz and band.change_db > 6
     assert "Drift in pump" in command("drift", hum / "before.npz", hum / "changed.npz").stdout
     assert fedfault.drift(hum / "before.npz", hum / "same.npz", threshold=0.1).drifted
+
+
+def test_neither_a_standstill_nor_another_rate_changes_the_finding(hum):
+    arrays = dict(np.load(hum / "before.npz"))
+    quiet = np.where(np.arange(40_000) < 3000, 0.01, 1)
+    np.savez(
+        hum / "starting", sample_rate=8000, **{k: arrays[k] * quiet for k in ("motor", "pump")}
+    )
+    faster = {name: resample_poly(arrays[name], 4, 1) for name in ("motor", "pump")}
+    np.savez(hum / "faster", sample_rate=32_000, **faster)
+    assert fedfault.drift(hum / "starting.npz", hum / "changed.npz").drifted
+    assert not fedfault.drift(hum / "same.npz", hum / "faster.npz").drifted
 
 
 def test_another_mix_of_faults_is_no_drift(plants, tmp_path):

@@ -31,11 +31,7 @@ class Batch(Payload):
     use: Literal["all", "faults", "none yet"]
     distance: float = 0
     threshold: float = 0
-    attempt: int = 1
-
-    @property
-    def id(self) -> str:
-        return key_of(self.rows, self.attempt)[:12]
+    id: str = ""  # of its report
 
 
 class Watch(Payload):
@@ -133,21 +129,26 @@ class DriftWatch:
             for label in judged
             if len(current[label]) < max(LEAST_WINDOWS / 2, self.base.min_windows)
         }
-        if self.healthy in few or (few and few == judged):
-            return  # they wait for more
+        if few:  # the rows of these labels wait for more
+            labels = {row: {run.label for run in self.base.arrivals.runs([row])} for row in rows}
+            if rest := [row for row in rows if not labels[row] & few]:
+                self._test(state, rest, model)
+            return
         shift = shift_of(reference, current, self.briefing.recipe.drift_threshold)
         # A known fault shows to the model long before it shows among all the features.
         if shift and (shift.drifted or self._anomalous(self._table(rows), model) >= MOSTLY):
             batch = Batch(
-                rows=rows, use="none yet", distance=shift.distance, threshold=shift.threshold
+                rows=rows,
+                id=key_of(self.base.name, rows)[:12],
+                use="none yet",
+                distance=shift.distance,
+                threshold=shift.threshold,
             )
             self._keep(state.model_copy(update={"batches": [*state.batches, batch]}))
             return
         # The reference stays as it is, or a fault could grow by steps that each pass.
-        batches, alarm = (
-            [*state.batches, Batch(rows=rows, use="all")],
-            state.alarm and self.healthy not in judged,
-        )
+        batches = [*state.batches, Batch(rows=rows, use="all")]
+        alarm = state.alarm and self.healthy not in judged
         self._keep(
             Watch(reference=current | reference, origin=state.origin, batches=batches, alarm=alarm)
         )
@@ -156,7 +157,7 @@ class DriftWatch:
         """Only a condition that another anchor knows becomes the new normal."""
         changes: dict[str, object] = {"alarm": state.alarm or outcome == "alarm"}
         if outcome == "timeout":
-            batch = batch.model_copy(update={"attempt": batch.attempt + 1})
+            batch = batch.model_copy(update={"id": key_of(batch.id)[:12]})
         elif outcome in ("moved", "kept"):
             batch = batch.model_copy(update={"use": "all"})
             reference = self._by_label(self._table(batch.rows))

@@ -137,7 +137,9 @@ class Migrator:
         groups: dict[str, list[Sketch]] = {}
         nodes = self._nodes()
         for edge, anchor in self.ledger.homes.items():
-            node = nodes.get(edge_party(edge))
+            last = self.ledger.migrations.get(edge)
+            outdated = last and last.outcome in ("moved", "kept")  # its sketch is still the old one
+            node = None if outdated else nodes.get(edge_party(edge))
             if (
                 node
                 and anchor_party(anchor) in nodes
