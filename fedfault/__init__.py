@@ -8,6 +8,17 @@ from fedfault.version import __version__
 
 if TYPE_CHECKING:
     from fedfault.api.demonstration import demo
+    from fedfault.api.deploying import (
+        approve,
+        join,
+        ledger,
+        provision,
+        serve,
+        status,
+        stop,
+        submit,
+        watch,
+    )
     from fedfault.api.diagnosing import evaluate, load, predict
     from fedfault.api.drifting import drift
     from fedfault.api.inspection import inspect
@@ -21,21 +32,39 @@ __all__ = [
     "InputError",
     "RunError",
     "__version__",
+    "approve",
     "demo",
     "drift",
     "evaluate",
     "inspect",
+    "join",
+    "ledger",
     "load",
     "manifest",
     "monitor",
     "predict",
+    "provision",
     "report",
+    "serve",
+    "status",
+    "stop",
     "study",
+    "submit",
     "train",
+    "watch",
 ]
 
 # Imported on first use, so that the command and every site's process start quickly.
 _MODULES = {
+    "approve": "deploying",
+    "join": "deploying",
+    "ledger": "deploying",
+    "provision": "deploying",
+    "serve": "deploying",
+    "status": "deploying",
+    "stop": "deploying",
+    "submit": "deploying",
+    "watch": "deploying",
     "demo": "demonstration",
     "drift": "drifting",
     "evaluate": "diagnosing",

@@ -1,4 +1,4 @@
-"""The two failures that users are shown without a traceback."""
+"""The failures that users are shown without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,10 @@ class InputError(Exception):
 
 class RunError(Exception):
     """A run that failed for another reason than its input."""
+
+
+class Refusal(Exception):
+    """A request or an envelope that a node turns down. The text is fit for the cloud to read."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -2,6 +2,7 @@ import os
 
 # Before Flower is imported, and for every process that a test starts.
 os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
 
 import pytest
 from hypothesis import HealthCheck, settings

@@ -95,6 +95,12 @@ def deployed_nodes(manifest, **extra):
     return [{"manifest": str(manifest), "site": site, **extra} for site in sites]
 
 
+def open_nodes(manifest, folder, **extra):
+    """Deployed, with a policy that hides nothing from the cloud."""
+    (folder / "open.toml").write_text('mask = "none"\nby_name = true')
+    return deployed_nodes(manifest, policy=str(folder / "open.toml"), **extra)
+
+
 def simulated_nodes(manifest, anchors=0):
     count = len(deployed_nodes(manifest)) + anchors
     settings = {"simulation-manifest": str(manifest), "num-partitions": count}

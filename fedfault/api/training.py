@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedfault import progress
+from fedfault.api.preflight import preflight
 from fedfault.api.reporting import report
 from fedfault.diagnosis.run import Run
 from fedfault.runtime.launch import launch
+from fedfault.signals.manifest import read_manifest
+from fedfault.signals.preflight import in_words
 from fedfault.storage import StrPath
 from fedfault.strategies import strategy_class
-from fedfault.strategies.recipe import Settings, as_assignments
+from fedfault.strategies.recipe import Recipe, Settings, as_assignments
 
 
 def train(
@@ -32,6 +35,14 @@ def train(
     finished run of specialists, to which the manifest's new classes are added. `queues` are
     monitors' queues, whose labelled rows join the manifest's.
     """
+    log = logging.getLogger(__name__)
+
+    def check(recipe: Recipe) -> None:
+        with progress.stage("Checking the recordings"):
+            findings = preflight(read_manifest(Path(manifest)), recipe.channels)
+        for finding in findings:
+            log.warning("%s", in_words(finding))
+
     with progress.shown():
         assignments = as_assignments(settings)
         earlier = None if extend is None else Path(extend)
@@ -45,10 +56,10 @@ def train(
             engine,
             earlier,
             [*map(Path, queues)],
+            check,
         )
         with progress.stage("Drawing the report"):
             report(out)
     if idle := strategy_class(job.recipe).idle_keys(job.recipe):
-        log = logging.getLogger(__name__)
         log.warning("These keys had no effect on %s: %s.", job.recipe.strategy, ", ".join(idle))
     return Run(out)

@@ -13,12 +13,13 @@ import typer
 from typer import Argument, Option
 
 import fedfault
+from fedfault.cli import hosts
+from fedfault.cli.options import AsJson, Extend, Out, Resume, Seed, Settings, Strategy
 from fedfault.errors import InputError, RunError, describe, printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 SampleRate = Annotated[float | None, Option(min=0, help="In Hz, where no manifest gives it.")]
 Rpm = Annotated[float | None, Option(min=0, help="Shaft speed, where no manifest gives it.")]
 Channels = Annotated[
@@ -26,10 +27,6 @@ Channels = Annotated[
 ]
 Site = Annotated[str, Option(help="For a run with a model, or an alignment, per site.")]
 Condition = Annotated[str, Option(help="For a run that aligns by condition.")]
-Settings = Annotated[
-    list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Override a recipe key. Repeatable."),
-]
 
 
 class Format(StrEnum):
@@ -82,11 +79,17 @@ def inspect(
     file: Annotated[Path, Argument(help="A recording or a manifest.")],
     as_json: AsJson = False,
     channels: Channels = None,
+    plot: Annotated[bool, Option("--plot", help="Draw waveform and spectra.")] = False,
+    out: Annotated[Path | None, Option(help="The picture.", show_default="FILE's name.png")] = None,
+    sample_rate: SampleRate = None,
 ) -> None:
-    """Show how a recording or a manifest is read."""
+    """Show how a recording is read, or check a manifest before training."""
     from fedfault.cli import tables
 
-    summary = fedfault.inspect(file, channels=channels or ())
+    picture = out or (Path(f"{file.name}.png") if plot else None)
+    summary = fedfault.inspect(file, channels=channels or (), plot=picture, sample_rate=sample_rate)
+    if picture:
+        print(f"Picture: {printable(str(picture))}", file=sys.stderr)
     if as_json:
         print(summary.model_dump_json(indent=2))
     else:
@@ -96,17 +99,13 @@ def inspect(
 @app.command()
 def train(
     manifest: Annotated[Path, Argument(help="A table with path, label and site columns.")],
-    out: Annotated[Path, Option(metavar="RUN", help="A new folder for the run.")],
-    strategy: Annotated[
-        str | None, Option(metavar="NAME|FILE", help="A recipe, such as exact or fedavg.")
-    ] = None,
+    out: Out,
+    strategy: Strategy = None,
     settings: Settings = None,
-    seed: Annotated[int | None, Option(min=0, show_default="0")] = None,
+    seed: Seed = None,
     engine: Annotated[str, Option(metavar="local|ray", help="In-process, or on Ray.")] = "local",
-    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
-    extend: Annotated[
-        Path | None, Option(metavar="RUN", help="Add the new classes to this run of specialists.")
-    ] = None,
+    resume: Resume = False,
+    extend: Extend = None,
     queues: Annotated[
         list[Path] | None,
         Option("--queue", metavar="DIR", help="Add a monitor's labelled windows. Repeatable."),
@@ -287,6 +286,10 @@ def study(
 def report(run: RunFolder) -> None:
     """Draw report.html from a run folder, and print its path."""
     print(fedfault.report(run))
+
+
+for command in hosts.COMMANDS:
+    app.command(rich_help_panel="Deployment")(command)
 
 
 class _Notices(logging.Handler):

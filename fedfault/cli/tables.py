@@ -18,6 +18,7 @@ from fedfault.errors import printable
 from fedfault.models.site_networks import Withheld
 from fedfault.reports import findings
 from fedfault.reports.findings import figure
+from fedfault.signals.preflight import in_words
 from fedfault.spreadsheet import to_csv
 
 if TYPE_CHECKING:
@@ -51,18 +52,22 @@ def show_run(run: Run) -> None:
     metrics = run.metrics
     say(findings.headline(metrics), "bold")
     say()
-    show_table(
-        ["Site", "Alone", "Federated", "Left out", "Verdict", "Faults gained (F1)"],
-        [
-            (
-                site.name,
-                *map(figure, (site.alone, site.federated, findings.left_out(metrics, site))),
-                site.outcome,
-                _gains(site),
-            )
-            for site in metrics.sites
-        ],
-    )
+    if sites := findings.by_name(metrics):
+        show_table(
+            ["Site", "Alone", "Federated", "Left out", "Verdict", "Faults gained (F1)"],
+            [
+                (
+                    site.name,
+                    *map(figure, (site.alone, site.federated, findings.left_out(metrics, site))),
+                    site.outcome,
+                    _gains(site),
+                )
+                for site in sites
+            ],
+        )
+    elif scores := metrics.validation:
+        where = "at sites left out" if scores.basis == "unseen_site" else "on held-out windows"
+        say(f"Macro-F1 {figure(scores.macro_f1)} over all sites, {where}.")
     say()
     if metrics.anchors:
         rows = [
@@ -177,7 +182,7 @@ def show_evaluation(result: Evaluation) -> None:
 def show_summary(summary: RecordingSummary | ManifestSummary) -> None:
     if isinstance(summary, ManifestSummary):
         show_table(
-            ["Site", "Rows", "Seconds", "Hz", "Channels", "Labels (rows)"],
+            ["Site", "Rows", "Seconds", "Hz", "Channels", "Labels (rows, seconds)"],
             [
                 (
                     site.name or "-",
@@ -185,17 +190,27 @@ def show_summary(summary: RecordingSummary | ManifestSummary) -> None:
                     f"{site.seconds:.1f}",
                     ", ".join(f"{rate:g}" for rate in site.sample_rates),
                     " | ".join(", ".join(layout) for layout in site.channels),
-                    ", ".join(f"{label} ({rows})" for label, rows in site.labels.items()),
+                    ", ".join(
+                        f"{label} ({rows}, {site.label_seconds[label]:.4g})"
+                        for label, rows in site.labels.items()
+                    ),
                 )
                 for site in summary.sites
             ],
         )
+        say()
+        for finding in summary.findings:
+            say(in_words(finding), "yellow")
+        if not summary.findings:
+            say("Nothing was found that would spoil a model.")
         return
     if rate := summary.sample_rate:
         timing = f"at {rate:g} Hz ({summary.samples / rate:.4g} s)"
     else:
         timing = f"at an unknown rate, as {summary.rate_doubt or 'the file states none'}"
     say(f"{summary.samples} samples {timing}{f', {summary.rpm:g} rpm' if summary.rpm else ''}")
+    if summary.time_fault and summary.time_fault != summary.rate_doubt:
+        say(f"Beware: {summary.time_fault}.", "yellow")
     show_table(
         ["Channel", "Unit", "Mean", "Std"],
         [(c.name, c.unit or "", f"{c.mean:.6g}", f"{c.std:.6g}") for c in summary.channels],

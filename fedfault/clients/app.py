@@ -1,30 +1,30 @@
 """The ClientApp. Each message may reach a new process, so handlers keep nothing in memory."""
 
-import logging
-from collections.abc import Callable
-from pathlib import Path
-
-from flwr.app import Context, Error, Message
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.clientapp.mod import adaptiveclipping_mod, fixedclipping_mod
 
 from fedfault.clients.census import take_census
-from fedfault.clients.config import SiteConfig, own_setting
+from fedfault.clients.config import SiteConfig
 from fedfault.clients.familiarity import distances_at
+from fedfault.clients.gate import (
+    Handler,
+    follow_the_policy,
+    keep_errors_at_the_site,
+    keep_the_ledger,
+)
 from fedfault.clients.index import build_index, open_site
+from fedfault.clients.keepsake import keep_run
 from fedfault.clients.offer import make_offer
-from fedfault.errors import InputError, describe
-from fedfault.parallel import one_blas_thread
+from fedfault.errors import InputError
 from fedfault.signals.centres import Whereabouts
-from fedfault.storage import write_atomically
 from fedfault.strategies import strategy_class
 from fedfault.strategies.base import FaultStrategy
-from fedfault.strategies.panel import Judges, Panel, judgement_at, learner_at, moments_at
+from fedfault.strategies.panel import Judges, Panel, halves_at, judgement_at, learner_at, moments_at
 from fedfault.strategies.payloads import (
     CONFIG,
     Briefing,
     Invitation,
-    SiteError,
     carries,
     carrying,
     unpacked,
@@ -32,34 +32,11 @@ from fedfault.strategies.payloads import (
 from fedfault.strategies.site import Anchor, Node, Site
 from fedfault.strategies.tiers.aggregation import Order, aggregate_at
 from fedfault.strategies.tiers.handover import Request, take_step
+from fedfault.strategies.tiers.survey import Question, Sketches, survey_at
 from fedfault.strategies.tiers.tiered import Enrolment, Tiered
 
 
-def keep_errors_at_the_site(
-    message: Message, context: Context, handle: Callable[[Message, Context], Message]
-) -> Message:
-    """An error's text may name files or hold samples, so the cloud learns only its kind."""
-    log = logging.getLogger(__name__)
-    try:
-        with one_blas_thread():
-            return handle(message, context)
-    except (InputError, OSError) as error:
-        # A launcher on this machine names a file, to show the cause to its user.
-        if file := own_setting(context.node_config, "error-file"):
-            if not Path(file).exists():  # of several, the first site's
-                write_atomically(Path(file), describe(error), durable=False)
-        else:
-            log.error("%s", describe(error))
-        reply = Error(SiteError.BAD_INPUT, "it cannot use its input; its own log says why")
-    except Exception as error:
-        log.exception("The site failed.")
-        reply = Error(SiteError.CRASH, f"it failed with {type(error).__name__}; see its own log")
-    return Message(reply, reply_to=message)
-
-
-def clip_if_asked(
-    message: Message, context: Context, handle: Callable[[Message, Context], Message]
-) -> Message:
+def clip_if_asked(message: Message, context: Context, handle: Handler) -> Message:
     """Flower's client-side DP wrappers add noise for a clipping that they leave to the site."""
     if "clipping_norm" not in message.content.config_records[CONFIG]:
         return handle(message, context)
@@ -67,7 +44,7 @@ def clip_if_asked(
     return (adaptiveclipping_mod if adaptive else fixedclipping_mod)(message, context, handle)
 
 
-app = ClientApp(mods=[keep_errors_at_the_site])
+app = ClientApp(mods=[keep_the_ledger, keep_errors_at_the_site, follow_the_policy])
 
 
 @app.query("offer")
@@ -108,7 +85,8 @@ def evaluate(message: Message, context: Context) -> Message:
 @app.query("moments")
 def moments(message: Message, context: Context) -> Message:
     strategy, site = _resume(message, context)
-    answer = moments_at(site, strategy.briefing.plan, unpacked(message.content, Panel))
+    summed = halves_at if strategy.briefing.terms.masked else moments_at
+    answer = summed(site, strategy.briefing.plan, unpacked(message.content, Panel))
     return Message(carrying(answer), reply_to=message)
 
 
@@ -117,6 +95,20 @@ def judge(message: Message, context: Context) -> Message:
     strategy, site = _resume(message, context)
     panel, judges = unpacked(message.content, Panel), unpacked(message.content, Judges)
     answer = judgement_at(site, strategy.briefing.plan, panel, judges)
+    return Message(carrying(answer), reply_to=message)
+
+
+@app.query("deliver")
+def deliver(message: Message, context: Context) -> Message:
+    keep_run(*_briefed(message, context), message.content)
+    return Message(carrying(), reply_to=message)
+
+
+@app.query("survey")
+def survey(message: Message, context: Context) -> Message:
+    config, briefing = _briefed(message, context)
+    asked = unpacked(message.content, Question), unpacked(message.content, Sketches)
+    answer = survey_at(_anchor(config, briefing), briefing.run_id, *asked)
     return Message(carrying(answer), reply_to=message)
 
 
@@ -158,7 +150,7 @@ def learn(message: Message, context: Context) -> Message:
 def _anchor(config: SiteConfig, briefing: Briefing) -> Anchor:
     if not config.anchor:
         raise InputError("The cloud asked this site to act as an anchor, and it is none.")
-    return Anchor(*config.places(config.anchor, briefing.run_id), min_group=config.min_group)
+    return Anchor(*config.places(config.anchor, briefing.run_id), min_group=config.policy.min_group)
 
 
 def _briefed(message: Message, context: Context) -> tuple[SiteConfig, Briefing]:

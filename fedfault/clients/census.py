@@ -19,20 +19,14 @@ from fedfault.strategies.site import Site
 def take_census(config: SiteConfig, briefing: Briefing) -> Census:
     index = build_index(config, briefing)
     site = index.open(config, briefing)
-    counts = zip(briefing.classes, site.windows.class_counts(ALL).tolist(), strict=True)
     gives = site.windows.class_counts(fitted_roles(briefing)).any()
     if index.runs and not gives:
         raise InputError(
             f"{config.manifest}: every row of {site.name} is marked validation, so it cannot "
             "train. Mark them test, to score them with `fedfault evaluate`."
         )
-    return Census(
-        fingerprint=index.fingerprint,
-        windows={name: count for name, count in counts if count},
-        splits=index.splits,
-        scarce=index.scarce,
-        withheld=not config.simulated,
-        summary=_summary(site, briefing) if gives else None,
+    return index.census(site).model_copy(
+        update={"summary": _summary(site, briefing) if gives else None}
     )
 
 
@@ -48,10 +42,14 @@ def _summary(site: Site, briefing: Briefing) -> Summary:
         if part.class_counts(fitted_roles(briefing)).any():
             domains[domain] = spread_of(part, briefing, 0).by_class
     apart = divisible(domains.values(), site.min_windows) if domains else np.array([])
+    spread = spread_of(table, briefing, site.min_windows)
+    if briefing.terms.masked:  # they serve to compare sites, which a total cannot
+        spread = spread.model_copy(update={"explained_by_cells": np.zeros(0), "cells": 0})
     return Summary(
+        windows=table.class_counts(ALL),
         moments=Moments.total(moments),
         levels=np.sum(histograms, axis=0),
-        spread=spread_of(table, briefing, site.min_windows),
+        spread=spread,
         domains={domain: totals.only(apart) for domain, totals in domains.items()},
     )
 

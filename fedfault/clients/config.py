@@ -10,6 +10,7 @@ from pathlib import Path
 from flwr.app import UserConfig
 from platformdirs import user_cache_path
 
+from fedfault.clients.policy import Policy
 from fedfault.errors import InputError, suggest
 from fedfault.signals.cache import Cache, key_of
 from fedfault.signals.manifest import (
@@ -23,10 +24,8 @@ from fedfault.signals.manifest import (
 )
 from fedfault.signals.readers import require_file
 from fedfault.storage import state_home
+from fedfault.strategies.recipe import Recipe
 from fedfault.strategies.sealing import KEY_FORMAT
-
-MIN_WINDOWS = 8  # sums over fewer separate windows than this approach the windows themselves
-MIN_GROUP = 2
 
 
 def cache_home() -> Path:
@@ -40,6 +39,16 @@ def environment_name(key: str) -> str:
 def own_setting(node_config: UserConfig, key: str) -> str:
     """From the node's configuration or, as Ray's nodes have none, the host's environment."""
     return str(node_config.get(key, os.environ.get(environment_name(key), "")))
+
+
+def state_of(node_config: UserConfig) -> Path:
+    return Path(own_setting(node_config, "state") or state_home())
+
+
+def is_simulated(node_config: UserConfig) -> bool:
+    deployed = node_config.get("manifest") or node_config.get("anchor")
+    listed = own_setting(node_config, "simulation-manifest") and "partition-id" in node_config
+    return bool(listed and not deployed)
 
 
 @dataclass(frozen=True)
@@ -96,8 +105,9 @@ class SiteConfig:
     site: str  # chooses among a manifest's sites, or names a manifest that has none
     anchor: str  # its name, if this node is an anchor
     partition: tuple[int, int] | None  # in simulation: this node's position, and how many there are
-    min_windows: int
-    min_group: int
+    policy: Policy
+    keys: Path | None  # if not in the state folder
+    roster: Path | None
     state: Path  # unlike the cache, this cannot be rebuilt
     pooled: bool  # a baseline in simulation: this one node holds every site's rows
 
@@ -108,7 +118,7 @@ class SiteConfig:
         queues = tuple(
             Path(each) for each in own_setting(node_config, "queue").split(os.pathsep) if each
         )
-        if not (manifest or anchor) and simulation and "partition-id" in node_config:
+        if is_simulated(node_config):
             manifest = simulation
             partition = int(node_config["partition-id"]), int(node_config["num-partitions"])
             listing = listing_of(Path(manifest).absolute(), True, queues, growing=True)
@@ -133,9 +143,10 @@ class SiteConfig:
             site=str(node_config.get("site", "")),
             anchor=anchor,
             partition=partition,
-            min_windows=int(node_config.get("min-windows", MIN_WINDOWS)),
-            min_group=int(node_config.get("min-group", MIN_GROUP)),
-            state=Path(own_setting(node_config, "state") or state_home()),
+            policy=Policy.of(node_config, simulated=partition is not None),
+            keys=Path(str(node_config["keys"])) if "keys" in node_config else None,
+            roster=Path(str(node_config["roster"])) if "roster" in node_config else None,
+            state=state_of(node_config),
             pooled=pooled and partition is not None,
         )
 
@@ -143,12 +154,15 @@ class SiteConfig:
     def simulated(self) -> bool:
         return self.partition is not None
 
-    def places(self, name: str, run_id: str) -> tuple[str, Path, Path]:
-        """The node's name, the folder of its state in a run, and the file of its keys."""
+    def min_windows(self, recipe: Recipe) -> int:
+        return max(self.policy.min_windows, recipe.min_windows or 0)
+
+    def places(self, name: str, run_id: str) -> tuple[str, Path, Path, Path | None]:
+        """The node's name, the folder of its state in a run, its keys' file and its roster."""
         # Hashed, because the run's id comes from the cloud and names are users' text.
         identity = ("anchor", name) if self.anchor else (name,)
         keys = self.state / "keys" / f"v{KEY_FORMAT}-{key_of(*identity)}.json"
-        return name, self.state / key_of(run_id, *identity), keys
+        return name, self.state / key_of(run_id, *identity), self.keys or keys, self.roster
 
     def rows(self, growing: bool = False) -> tuple[str, list[Row]]:
         """The node's name and its training rows."""

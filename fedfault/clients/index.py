@@ -20,7 +20,7 @@ from fedfault.signals.splits import Part, Role, SplitKind, separate_windows, spl
 from fedfault.signals.table import ALL, TRAIN, Run, WindowTable
 from fedfault.storage import write_atomically
 from fedfault.strategies import strategy_class
-from fedfault.strategies.payloads import Briefing
+from fedfault.strategies.payloads import Briefing, Census
 from fedfault.strategies.site import Node, Site
 
 
@@ -38,6 +38,18 @@ class Index(Payload):
     fingerprint: str
     rows: list[str]
 
+    def census(self, site: Site) -> Census:
+        """By name, and as yet without its sums."""
+        counts = zip(site.windows.classes, site.windows.class_counts(ALL).tolist(), strict=True)
+        return Census(
+            fingerprint=self.fingerprint,
+            windows={name: count for name, count in counts if count},
+            splits=self.splits,
+            scarce=self.scarce,
+            withheld=not site.simulated,
+            summary=None,
+        )
+
     def open(self, config: SiteConfig, briefing: Briefing) -> Site:
         plan = briefing.plan
         return Site(
@@ -52,11 +64,21 @@ class Index(Payload):
             ),
             arrivals=Arrivals(config, briefing, set(self.rows)),
             simulated=config.simulated,
-            min_windows=0 if config.simulated else config.min_windows / (1 - plan.overlap),
+            min_windows=0
+            if config.simulated
+            else config.min_windows(briefing.recipe) / (1 - plan.overlap),
         )
 
 
 def open_site(config: SiteConfig, briefing: Briefing) -> Site:
+    index = counted_index(config, briefing)
+    site = index.open(config, briefing)
+    if briefing.recipe.follows_arrivals and not site.recall("rows", FirstRows):
+        site.remember("rows", FirstRows(ids=index.rows))
+    return site
+
+
+def counted_index(config: SiteConfig, briefing: Briefing) -> Index:
     """The windows that the census counted, rebuilt if the cache has lost them."""
     if (index := _stored_index(config, briefing)) is None:
         index = build_index(config, briefing)
@@ -65,10 +87,7 @@ def open_site(config: SiteConfig, briefing: Briefing) -> Site:
                 f"{config.manifest}: the recordings of {index.site} changed during the run. "
                 "Start a new run."
             )
-    site = index.open(config, briefing)
-    if briefing.recipe.follows_arrivals and not site.recall("rows", FirstRows):
-        site.remember("rows", FirstRows(ids=index.rows))
-    return site
+    return index
 
 
 def fitted_roles(briefing: Briefing) -> Collection[Role]:
@@ -91,19 +110,20 @@ def build_index(config: SiteConfig, briefing: Briefing) -> Index:
     cached = config.cache.extract(rows, plan)
     parts = [each.part() for each in cached]
     roles, kinds = split(parts, plan.window, briefing.recipe.holdout, briefing.seed)
-    scarce = _scarce_labels(parts, roles, briefing, config.min_windows)
+    least = config.min_windows(briefing.recipe)
+    scarce = _scarce_labels(parts, roles, briefing, least)
     withheld = [] if config.simulated else scarce
     for label in withheld:
         logging.getLogger(__name__).warning(
             "The class %s stays out of this run: it has fewer than %d separate windows here. "
-            "Record more, or lower min-windows in --node-config.",
+            "Record more, or lower min_windows in the site's policy.",
             label,
-            config.min_windows,
+            least,
         )
     runs = runs_of(cached, roles, name)
     runs = [run for run in runs if run.label not in withheld]
     held_out = sum(run.stop - run.start for run in runs if run.role == Role.HELD_OUT)
-    if not config.simulated and 0 < held_out < config.min_windows:
+    if not config.simulated and 0 < held_out < least:
         # Counts and scores of so few windows would be those of the windows themselves.
         unscored = {Role.HELD_OUT: Role.GAP}
         runs = [r.model_copy(update={"role": unscored.get(r.role, r.role)}) for r in runs]
@@ -132,7 +152,8 @@ def _fingerprint(site: str, cached: Sequence[CachedRow], runs: Sequence[Run]) ->
 
 
 def _index_folder(config: SiteConfig, briefing: Briefing) -> Path:
-    identity = (str(config.manifest), config.site, config.partition, config.min_windows)
+    least = config.min_windows(briefing.recipe)
+    identity = (str(config.manifest), config.site, config.partition, least)
     return config.cache.folder / "sites" / key_of(*identity, briefing.plan.model_dump_json())
 
 

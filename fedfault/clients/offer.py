@@ -10,14 +10,23 @@ from fedfault.signals.cache import Cache
 from fedfault.signals.channels import comparable
 from fedfault.signals.clips import Span
 from fedfault.signals.manifest import Row, first_spellings
+from fedfault.signals.preflight import findings_in, in_words
 from fedfault.signals.recording import Channel
 from fedfault.strategies.payloads import AnchorOffer, Invitation, Layout, Offer
+from fedfault.strategies.site import Node
 
 
 def make_offer(config: SiteConfig, invitation: Invitation) -> Offer | AnchorOffer:
     nodes = config.partition[1] if config.partition else None
     if not config.anchor:
-        return offer_of(*config.rows(), config.cache, invitation.channels, nodes)
+        offer, policy = (
+            offer_of(*config.rows(), config.cache, invitation.channels, nodes),
+            config.policy,
+        )
+        terms: dict[str, object] = {"mask": policy.mask, "min_group": policy.min_group}
+        if invitation.masked or not config.simulated:
+            terms["keys"] = Node(*config.places(offer.site, "")).keys.public()
+        return offer.model_copy(update=terms)
     rows = config.rows()[1] if invitation.anchor_labels else []
     labels = sorted({row.label for row in rows})
     return AnchorOffer(anchor=config.anchor, simulated_nodes=nodes, labels=labels)
@@ -30,7 +39,8 @@ def offer_of(
     patterns: Sequence[str],
     simulated_nodes: int | None,
 ) -> Offer:
-    headers = [probe.header for probe in cache.probes(rows, patterns)]
+    probes = cache.probes(rows, patterns)
+    headers = [probe.header for probe in probes]
     spans = [Span.of(row, header) for row, header in zip(rows, headers, strict=True)]
     rates = [span.sample_rate for span in spans]
     if median_low(rates) >= 2 * min(rates):
@@ -40,6 +50,8 @@ def offer_of(
             rows[rates.index(min(rates))].file,
             min(rates),
         )
+    for finding in () if simulated_nodes else findings_in(rows, probes):  # they stay in its log
+        logging.getLogger(__name__).warning("%s", in_words(finding))
     layouts = Counter(_layout(header.channels, patterns) for header in headers)
     # A queue's clips are as short as a window, and must not shorten the next run's.
     seconds = [span.seconds for span, row in zip(spans, rows, strict=True) if not row.queued]

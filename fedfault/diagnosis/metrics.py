@@ -10,7 +10,14 @@ from fedfault.signals.splits import SplitKind
 # Where a score comes from: sites that the model never saw, or windows kept out of its training.
 Basis = Literal["unseen_site", "held_out"]
 Outcome = Literal[
-    "helps", "mixed", "doubtful", "hurts", "no clear change", "not validated", "baseline"
+    "helps",
+    "mixed",
+    "doubtful",
+    "hurts",
+    "no clear change",
+    "not validated",
+    "baseline",
+    "kept at the site",
 ]
 RELIABLE_F1 = 0.5  # from here on a gained fault counts as one that the site can now find
 
@@ -117,3 +124,5 @@ class Metrics(Payload):
     stacking: Stacking | None = None
     events: list[Event] = []
     bayesian: BayesianMetrics | None = None
+    masked: bool = False  # whether the cloud got the sites' sums as totals only
+    local: bool = False  # a site's own copy, whose `sites` has just that site

@@ -13,6 +13,7 @@ from fedfault.errors import InputError
 from fedfault.storage import require_empty, write_atomically
 
 RUN_FORMAT = 2  # covers every file in the folder. 1 only lacks keys, and is read as it is
+AGREEMENT = "agreement.safetensors"
 
 T = TypeVar("T")
 
@@ -62,8 +63,7 @@ class RunFolder:
         return self._read("model.safetensors", Model.from_bytes)
 
     def metrics(self) -> Metrics:
-        mend = "Copy the run again. A site's own folder of a ring has none: use the cloud's."
-        return self._read("metrics.json", Metrics.model_validate_json, mend)
+        return self._read("metrics.json", Metrics.model_validate_json)
 
     @property
     def site_state(self) -> Path:
@@ -80,6 +80,10 @@ class RunFolder:
 
     def read_checkpoint(self, file: Path, parse: Callable[[bytes], T]) -> T:
         return self._read(file.relative_to(self.path), parse, "Delete it to resume from before it.")
+
+    def agreement(self, parse: Callable[[bytes], T]) -> T | None:
+        """Of a run under masks, which is bound to it even before its first checkpoint."""
+        return self._read(AGREEMENT, parse) if (self.path / AGREEMENT).exists() else None
 
     def write_checkpoint(self, number: int, checkpoint: Payload) -> None:
         self.write(f"checkpoints/round-{number:05}.safetensors", checkpoint.to_bytes())

@@ -3,8 +3,11 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
+from pydantic import field_validator
+
 from fedfault.codec import Array, Payload
 from fedfault.errors import InputError
+from fedfault.plugins import require_allowed
 
 if TYPE_CHECKING:
     from fedfault.models.flat_network import FlatNetwork
@@ -24,6 +27,14 @@ class Architecture(Payload):
     classes: int
     waveform: bool  # whether a position along the input is a moment in time, and so means nothing
     specialists: list[int] = []  # if any, it is one network for each of these classes
+
+    @field_validator("name")
+    @classmethod
+    def _allowed_here(cls, name: str) -> str:
+        """A model that a site only stores would import its plug-in later, in `predict`."""
+        if not name.isidentifier():
+            require_allowed(name)
+        return name
 
     @property
     def has_axis(self) -> bool:

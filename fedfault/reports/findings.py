@@ -57,7 +57,9 @@ def headline(metrics: Metrics) -> str:
         return (
             f"A baseline ({metrics.strategy}, {metrics.model}), so there is no federation to judge."
         )
-    if len(sites) == 1:
+    if all(site.outcome == "kept at the site" for site in sites):
+        return f"{len(sites)} sites trained one model. Each has its own verdict, in its own report."
+    if len(sites) == 1 and not metrics.local:
         return "One site trained alone, so there is no federation to judge."
     outcomes = Counter[str](site.outcome for site in sites)
     phrases = {
@@ -67,7 +69,10 @@ def headline(metrics: Metrics) -> str:
         "hurts": "scores lower at",
         "no clear change": "changes little at",
         "not validated": "could not be judged at",
+        "kept at the site": "is judged in the own reports of",
     }
+    if metrics.local:
+        return f"Federating {phrases[sites[0].outcome]} {sites[0].name}."
     if len(outcomes) == 1:
         return f"Federating {phrases[sites[0].outcome]} all {len(sites)} sites."
     first, *rest = [f"{words} {outcomes[key]}" for key, words in phrases.items() if outcomes[key]]
@@ -76,10 +81,15 @@ def headline(metrics: Metrics) -> str:
     )
 
 
+def by_name(metrics: Metrics) -> list[SiteMetrics]:
+    """The sites whose policies let their counts and scores be shown."""
+    return [site for site in metrics.sites if site.outcome != "kept at the site"]
+
+
 def basis_notes(metrics: Metrics) -> list[str]:
     """What "alone" and "federated" were measured on."""
     unseen = [site.name for site in metrics.sites if site.basis == "unseen_site"]
-    held_out = [site.name for site in metrics.sites if site.basis == "held_out"]
+    held_out = [site.name for site in by_name(metrics) if site.basis == "held_out"]
     notes = []
     if metrics.sites[0].outcome == "baseline":
         return ["In place of a federated score stands the baseline's macro-F1 on held-out windows."]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sysconfig
@@ -28,6 +27,17 @@ _CONNECTION = "fedfault"
 _START_SECONDS = 120
 
 
+def quiet_environment() -> dict[str, str]:
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return {
+        **os.environ,
+        **_QUIET,
+        "no_proxy": ",".join(filter(None, ["127.0.0.1,localhost", direct])),
+        # Flower starts its helpers by name, and the virtual environment may not be active.
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+    }
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
@@ -46,16 +56,12 @@ class FlowerHost:
             tomli_w.dumps({"superlink": {"default": _CONNECTION, _CONNECTION: connection}})
         )
         self.environment = {
-            **os.environ,
-            **_QUIET,
+            **quiet_environment(),
             **variables,
             "HOME": str(home),
             "FLWR_HOME": str(home / "flwr"),
             "PYTHONUSERBASE": sysconfig.get_config_var("userbase") or "",
             "RAY_ADDRESS": "local",  # never a cluster that happens to be running
-            "no_proxy": "127.0.0.1,localhost",
-            # Flower starts its helpers by name, and the virtual environment may not be active.
-            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
         }
 
     @contextmanager
@@ -68,14 +74,16 @@ class FlowerHost:
         try:
             yield process
         finally:
-            _end(process)
+            if process.poll() is None:
+                end_family(process.pid)
+            process.wait()
 
     @contextmanager
     def superlink(self, *options: str) -> Iterator["subprocess.Popen[bytes]"]:
         address = ("--host", "127.0.0.1", "--port", str(self.port))
         with self.program("flower-superlink", "--insecure", *address, *options) as process:
             deadline = time.monotonic() + _START_SECONDS
-            while not _listens(self.port):
+            while not listens(self.port):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RunError(f"The SuperLink did not start:\n{self.tail('flower-superlink')}")
                 time.sleep(0.1)
@@ -118,19 +126,15 @@ class FlowerHost:
         return "\n".join(self.log(program).splitlines()[-25:])
 
 
-def _listens(port: int) -> bool:
+def listens(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
+def end_family(pid: int) -> None:
     """Ray's helpers leave the process group, so the whole tree is looked up first."""
-    if process.poll() is not None:
-        return
     with suppress(psutil.NoSuchProcess):
-        family = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(signal.SIGKILL)
-        for member in family:
+        head = psutil.Process(pid)
+        for member in [head, *head.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
-    process.wait()

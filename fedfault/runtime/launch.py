@@ -1,14 +1,12 @@
 """Federates a manifest's sites on this machine, on either engine."""
 
-import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from flwr.app import UserConfig
-
 from fedfault.clients.config import Listing, listing_of
 from fedfault.errors import InputError, RunError, suggest
+from fedfault.runtime.installed_app import config_of
 from fedfault.runtime.ray_engine import run_on_ray
 from fedfault.runtime.simulation import Simulation, run_in_process
 from fedfault.servers.agreement import require_classes
@@ -30,25 +28,18 @@ def launch(
     engine: str = "local",
     extend: Path | None = None,
     queues: Sequence[Path] = (),
+    before: Callable[[Recipe], None] = lambda recipe: None,
 ) -> Job:
+    """`before` is called once the request is known to be sound."""
     if engine not in _ENGINES:
         raise InputError(f"There is no engine '{engine}'. {suggest(engine, _ENGINES)}")
-    if seed is not None and not 0 <= seed < 2**63:
-        raise InputError(f"The seed {seed} is out of range. Choose one from 0 to 2**63 - 1.")
     queues = [each.absolute() for each in queues]
     listing = listing_of(manifest.absolute(), True, queues)
     labels = {spelling_key(row.label) for rows in listing.sites.values() for row in rows}
     require_classes(sorted(labels), manifest)
-    run_config: UserConfig = {
-        "out": str(out.absolute()),
-        "strategy": strategy,
-        "set": shlex.join(assignments),
-        "seed": -1 if seed is None else seed,
-        "resume": resume,
-        "sites": 0,
-        "extend": str(extend.absolute()) if extend else "",
-    }
+    run_config = config_of(out, strategy, assignments, seed, resume, extend)
     job = Job.of(run_config)
+    before(job.recipe)
     nodes = 1 if job.recipe.strategy == "pooled" else len(listing.sites)
     nodes += _anchors(job.recipe, listing)
     with TemporaryDirectory(prefix="fedfault-") as scratch:

@@ -3,15 +3,13 @@
 import re
 from importlib.util import find_spec
 
-import tomli_w
-
 from fedfault import progress
 from fedfault.clients.config import cache_home, environment_name
 from fedfault.errors import InputError, RunError
 from fedfault.runtime.flower_processes import FlowerHost, free_port
+from fedfault.runtime.installed_app import pyproject
 from fedfault.runtime.simulation import Simulation
 from fedfault.servers.job import Job
-from fedfault.version import __version__
 
 
 def run_on_ray(simulation: Simulation) -> None:
@@ -22,15 +20,9 @@ def run_on_ray(simulation: Simulation) -> None:
     variables["FEDFAULT_CACHE"] = str(cache_home())
     host = FlowerHost(simulation.scratch / "home", free_port(), variables)
 
-    # A wheel has no pyproject.toml, so this one points Flower at the installed package.
     app = simulation.scratch / "fedfault-app"
-    components = {"serverapp": "fedfault.servers.app:app", "clientapp": "fedfault.clients.app:app"}
-    settings = {"publisher": "fedfault", "components": components, "config": simulation.run_config}
-    project = {"name": "fedfault", "version": __version__}
     app.mkdir()
-    (app / "pyproject.toml").write_text(
-        tomli_w.dumps({"project": project, "tool": {"flwr": {"app": settings}}}), encoding="utf-8"
-    )
+    (app / "pyproject.toml").write_text(pyproject())
     nodes = f"num-supernodes={simulation.nodes} client-resources-num-cpus=1"
     with (
         progress.bar("Training on Ray", job.recipe.rounds) as set_done,

@@ -10,7 +10,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedfault import progress
-from fedfault.diagnosis.run_folder import RunFolder, RunRecord
+from fedfault.diagnosis.run_folder import AGREEMENT, RunFolder, RunRecord
 from fedfault.models.trees import TREES
 from fedfault.parallel import one_blas_thread
 from fedfault.servers.conclusion import conclude
@@ -33,7 +33,7 @@ def main(grid: Grid, context: Context) -> None:
     with sole_writer(job.folder.path), one_blas_thread():
         if not job.resume:
             job.folder.require_unused()  # again, now that no other run can slip in
-        federation = Federation(grid, job.recipe.timeout)
+        federation = Federation(grid, job.recipe.timeout, job.without)
         stored = last_checkpoints(job)
         earlier = RunFolder(Path(job.extends)).model() if job.extends and not stored else None
         with progress.stage("Reading the sites' recordings"):
@@ -47,6 +47,8 @@ def main(grid: Grid, context: Context) -> None:
         ]
         if not job.resume:
             _write_settings(job, opening, starts[0][0])
+        if opening.briefing.terms.masked:
+            job.folder.write(AGREEMENT, opening.briefing.to_bytes())
         trained = []
         for number, (strategy, start) in enumerate(starts, 1):
             federation.quorum, folder = strategy.quorum, job.folder.of_member(number)

@@ -1,6 +1,6 @@
 """From the sites' judgements to the model that is kept: the stack, or its best member."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fedfault.models.site_networks import Withheld
 from fedfault.models.stack import Learner, Member, Stack
 from fedfault.signals.features import columns_of
 from fedfault.strategies.panel import Candidate, Judgement
-from fedfault.strategies.payloads import Briefing, SiteValidation
+from fedfault.strategies.payloads import Briefing
 
 MEAN = "mean of the members"
 
@@ -27,17 +27,21 @@ class Choice:
         self,
         briefing: Briefing,
         entries: Sequence[Sequence[Candidate]],
-        judgements: Mapping[str, Judgement],
+        parts: Sequence[Judgement],
+        by_name: Mapping[str, Judgement],
         learner: Learner | None,
         obstacle: str,
     ) -> None:
         """`entries` has the candidates of each strategy, and `obstacle` why no stack was fitted."""
-        self.briefing, self.judgements = briefing, judgements
+        self.briefing, self.by_name = briefing, by_name
         self.learner, self.obstacle = learner, obstacle
         self.candidates = [candidate for own in entries for candidate in own]
         self._owners = [number for number, own in enumerate(entries) for _ in own]
-        by_model = zip(*(each.unseen or each.held_out for each in judgements.values()), strict=True)
-        confusions = [Tally.total(list(tallies)).confusion for tallies in by_model]
+        self.total = Judgement(
+            held_out=_totals(part.held_out for part in parts),
+            unseen=_totals(part.unseen for part in parts),
+        )
+        confusions = [tally.confusion for tally in self.total.unseen or self.total.held_out]
         self.f1 = [macro_f1(confusion) for confusion in confusions]
         self.rivals = list(range(len(self.candidates)))
         if not any(each.whole for each in self.candidates):
@@ -75,19 +79,10 @@ class Choice:
         ]
         return Stack(members=members, learner=self.learner if self.kept else None)
 
-    def validation(self, site: str, of_lead: SiteValidation) -> SiteValidation:
-        """A site's result for the model that is kept."""
-        if self._plain:
-            return of_lead
-        if site not in self.judgements:
-            return SiteValidation(federated=Tally.empty(len(self.briefing.classes)), alone=None)
-        judgement, position = self.judgements[site], -1 if self.kept else self.best
-        return SiteValidation(
-            federated=judgement.held_out[position],
-            alone=of_lead.alone,
-            unseen=judgement.unseen[position] if judgement.unseen else None,
-            guests=of_lead.guests if judgement.unseen else {},
-        )
+    @property
+    def position(self) -> int | None:
+        """Of the model that is kept, or None if it is just what the lead strategy gives."""
+        return None if self._plain else -1 if self.kept else self.best
 
     def findings(self) -> Stacking:
         recipe, stack = self.briefing.recipe, self.f1[-1] if self.learner else None
@@ -100,11 +95,10 @@ class Choice:
                 f"it scored {stack:.2f} against the members' best of {self.top:.2f}, and a gain "
                 f"counts from {self.margin:.2f}"
             )
-        unseen = any(each.unseen for each in self.judgements.values())
         return Stacking(
             stacker=recipe.meta_learner,
             source=recipe.stack_from,
-            basis="unseen_site" if unseen else "held_out",
+            basis="unseen_site" if self.total.unseen else "held_out",
             members={self._name(position): self.f1[position] for position in self.rivals},
             best_member=self._name(self.best),
             stack=stack,
@@ -123,9 +117,9 @@ class Choice:
             return anchor
         position = names.index(title) if title in names else 0  # a lone anchor's is the whole model
         among = np.isin(self.briefing.classes, anchor.classes or self.briefing.classes)
-        at = {site: each.held_out[position].confusion for site, each in self.judgements.items()}
+        at = {site: each.held_out[position].confusion for site, each in self.by_name.items()}
         edges = {edge: macro_f1(at[edge]) if edge in at else None for edge in anchor.edges}
-        f1 = macro_f1(np.sum(list(at.values()), axis=0), among)
+        f1 = macro_f1(self.total.held_out[position].confusion, among)
         return anchor.model_copy(update={"edges": edges, "macro_f1": f1})
 
     def _name(self, position: int) -> str:
@@ -135,3 +129,7 @@ class Choice:
         if not self.briefing.recipe.members:
             return candidate.name
         return f"{self._owners[position] + 1}: {candidate.name} on {', '.join(candidate.features)}"
+
+
+def _totals(by_site: Iterable[list[Tally]]) -> list[Tally]:
+    return [Tally.total(list(tallies)) for tallies in zip(*by_site, strict=True)]

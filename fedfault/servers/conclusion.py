@@ -6,7 +6,7 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from fedfault import progress
-from fedfault.diagnosis.metrics import Metrics
+from fedfault.diagnosis.metrics import Metrics, Traffic
 from fedfault.diagnosis.model import Classifier, Model
 from fedfault.diagnosis.run_folder import RunRecord
 from fedfault.diagnosis.scores import macro_f1
@@ -17,17 +17,27 @@ from fedfault.diagnosis.tally import (
     Tally,
     distance_limit,
 )
-from fedfault.servers.assessment import Assessment
 from fedfault.servers.choice import Choice
 from fedfault.servers.federation import Federation
+from fedfault.servers.handout import hand_out
 from fedfault.servers.offers import Offers
 from fedfault.servers.rounds import Checkpoint, with_score
 from fedfault.servers.stacking import stack
 from fedfault.signals.centres import Whereabouts
 from fedfault.signals.spread import ClassTotals
+from fedfault.strategies.assessment import Assessment, validation_of_kept
 from fedfault.strategies.base import FaultStrategy
+from fedfault.strategies.delivery import Delivery
 from fedfault.strategies.exact import Exact
-from fedfault.strategies.payloads import SiteValidation, adding, flaw_of, to_record, unpacked
+from fedfault.strategies.payloads import (
+    OwnValidation,
+    SiteValidation,
+    adding,
+    carries,
+    flaw_of,
+    to_record,
+    unpacked,
+)
 
 
 def conclude(
@@ -51,19 +61,31 @@ def conclude(
         lead = choice.lead if choice else 0
         own_distances = isinstance(strategies[lead], Exact) and not choice
         known = None if own_distances else _whereabouts(federation)
-        results = _validate(strategies[lead], arrays[lead], federation, opening.sites, known)
+        results, by_name = _validate(
+            strategies[lead], arrays[lead], federation, opening.sites, known
+        )
     strategy, held_out = strategies[lead], Tally.total([result.federated for result in results])
     classifier: Classifier = strategy.classifier(strategy.after_validation(arrays[lead], results))
     distances = [result.distances for result in results if result.distances is not None]
     prototypes = strategy.prototypes(arrays[lead], dict(zip(opening.sites, results, strict=True)))
     bayesian = strategy.bayesian_metrics(arrays[lead], results)
+    position = choice.position if choice else None
     if choice:
         classifier = choice.classifier(classifier)
-        results = [choice.validation(*each) for each in zip(opening.sites, results, strict=True)]
+        by_name = {
+            site: validation_of_kept(own, choice.by_name.get(site), position)
+            for site, own in by_name.items()
+        }
+        if position is not None:
+            results = [validation_of_kept(results[0], choice.total, position)]
 
     members = [opening.censuses[name] for name in opening.sites]
-    assessment = Assessment(briefing, members, results, baseline=strategy.simulation_only)
-    positions, traffic = {name: n for n, name in enumerate(opening.sites)}, federation.traffic()
+    assessment = Assessment.of(briefing, members, results, baseline=strategy.simulation_only)
+    hosts = {
+        name: [(host, host.guests[number]) for host in by_name.values() if number in host.guests]
+        for number, name in enumerate(opening.sites)
+    }
+    traffic = federation.traffic()
     topology = strategies[0].topology(arrays[0])
     centres, limit = None, distance_limit(assessment.tally.distances, DISCRIMINANT_MARGIN)
     if known and not limit:
@@ -81,8 +103,7 @@ def conclude(
         prototypes=prototypes,
         distance_limit=limit,
     )
-    strategy.deliver(arrays[lead], model, record)
-    return model, Metrics(
+    metrics = Metrics(
         strategy=recipe.strategy,
         model=recipe.model,
         classes=briefing.classes,
@@ -90,7 +111,7 @@ def conclude(
         not_validated=assessment.not_validated(),
         validation=assessment.validation(),
         sites=[
-            assessment.site(name, positions.get(name), census, traffic[name])
+            assessment.site(name, census, by_name.get(name), traffic[name], hosts.get(name, ()))
             for name, census in opening.censuses.items()
         ],
         rounds=with_score(trained[lead][1].history, macro_f1(held_out.confusion)),
@@ -101,11 +122,23 @@ def conclude(
         stacking=choice.findings() if choice else None,
         events=federation.events,
         bayesian=bayesian,
+        masked=briefing.terms.masked,
     )
+    delivery = Delivery(
+        model=model,
+        record=record,
+        metrics=metrics,
+        assessment=assessment,
+        position=position,
+        traffic=Traffic(),
+    )
+    hand_out(delivery, strategy, arrays[lead], federation, offers)
+    return model, metrics.model_copy(update={"left_out": federation.left_out})
 
 
-def _whereabouts(federation: Federation) -> Whereabouts:
-    spreads = federation.spreads.values()
+def _whereabouts(federation: Federation) -> Whereabouts | None:
+    if not (spreads := federation.spreads.values()):
+        return None
     return Whereabouts(
         by_class=ClassTotals.total([spread.by_class for spread in spreads]),
         squares=np.sum([spread.squares for spread in spreads], axis=0),
@@ -119,8 +152,8 @@ def _validate(
     federation: Federation,
     sites: Sequence[str],
     known: Whereabouts | None,
-) -> list[SiteValidation]:
-    """A result for each of these sites, an empty one where it gave none."""
+) -> tuple[list[SiteValidation], dict[str, SiteValidation]]:
+    """A summand for each of these sites, empty where it gave none, and the results by name."""
     silence = SiteValidation(federated=Tally.empty(strategy.classes), alone=None)
     shapes = {name: values.shape for name, values in silence.federated}
 
@@ -130,8 +163,11 @@ def _validate(
     messages = [*strategy.configure_evaluate(strategy.rounds, arrays, ConfigRecord(), federation)]
     for message in messages:
         message.content = adding(message.content, known) if known else message.content
-    answers = {
-        federation.names[reply.metadata.src_node_id]: unpacked(reply.content, SiteValidation)
-        for reply in federation.exchange(messages, flaw)
+    replies = federation.exchange(messages, flaw)
+    contents = {federation.names[reply.metadata.src_node_id]: reply.content for reply in replies}
+    answers = {site: unpacked(content, SiteValidation) for site, content in contents.items()}
+    return [answers.get(site, silence) for site in sites], {
+        site: unpacked(content, OwnValidation).validation
+        for site, content in contents.items()
+        if carries(content, OwnValidation)
     }
-    return [answers.get(site, silence) for site in sites]

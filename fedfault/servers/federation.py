@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -13,12 +13,16 @@ from flwr.serverapp import Grid
 from fedfault.codec import Payload
 from fedfault.diagnosis.metrics import Absence, Event, Traffic, anchor_title
 from fedfault.errors import InputError, RunError
+from fedfault.servers.totals import masked_exchange, needs_total
+from fedfault.signals.manifest import spelling_key
 from fedfault.signals.spread import Spread
-from fedfault.strategies.payloads import SiteError, carrying, unpacked
+from fedfault.strategies.payloads import SiteError, WeightSums, carries, carrying, unpacked
+from fedfault.strategies.terms import Terms
 
 P = TypeVar("P", bound=Payload)
 
 POLL_SECONDS = 0.05  # Flower's own `send_and_receive` sleeps for 3 s between polls
+_NODE_UNAVAILABLE = 5  # Flower's error code
 
 
 @contextmanager
@@ -55,9 +59,13 @@ class BareGrid(Grid):
 
 
 class Federation(BareGrid):
-    def __init__(self, grid: Grid, timeout: float) -> None:
+    def __init__(self, grid: Grid, timeout: float, without: Collection[str] = ()) -> None:
         self.grid = grid
         self.timeout = timeout
+        self.terms = Terms()
+        self.counted: list[str] = []  # the sites whose sums are in the last exchange's replies
+        self._without = set(map(spelling_key, without))
+        self._registered: dict[int, str] = {}  # the names under which the SuperLink knows nodes
         self.names: dict[int, str] = {}  # of every node that was ever met; an anchor's is prefixed
         # Node ids are random. In the order of their names, sums come out the same every time.
         self.members: list[int] = []
@@ -74,6 +82,12 @@ class Federation(BareGrid):
 
     def get_node_ids(self) -> list[int]:
         return list(self.members)
+
+    def connected(self) -> list[int]:
+        """Less those that the run is to do without."""
+        nodes = list(self.grid.get_nodes())
+        self._registered |= {node.node_id: node.name for node in nodes if node.name}
+        return [node.node_id for node in nodes if spelling_key(node.name) not in self._without]
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         messages = list(messages)
@@ -100,16 +114,56 @@ class Federation(BareGrid):
         quorum: float | None = None,
     ) -> list[Message]:
         """The sound replies, in the order of the messages. The other sites are named."""
-        messages = list(messages)
+        messages, quorum = list(messages), self.quorum if quorum is None else quorum
+        names = {
+            each.metadata.dst_node_id: self.name_of(each.metadata.dst_node_id) for each in messages
+        }
+
+        def once(sent: list[Message]) -> list[Message]:
+            return self._sound_replies(sent, flaw, server_round, quorum)
+
+        if not self.terms.masked or not names.keys() <= self.names.keys():
+            replies = once(messages)
+            self.counted = [names[reply.metadata.src_node_id] for reply in replies]
+            return replies
+        replies, self.counted = masked_exchange(messages, self.terms, names, once)
+        lost = [
+            r
+            for r in replies
+            if names[r.metadata.src_node_id] not in self.counted and needs_total(r)
+        ]
+        for reply in lost:
+            reason = "its sums could not be masked among enough sites, and were not counted"
+            self.leave_out(names[reply.metadata.src_node_id], server_round, reason)
+        if lost and carries(lost[0].content, WeightSums):
+            replies = [
+                reply for reply in replies if names[reply.metadata.src_node_id] in self.counted
+            ]
+            if len(replies) < max(quorum * len(messages), 1):
+                raise RunError(
+                    "Too few sites are left to mask their weights. Start the others, and resume."
+                )
+        return replies
+
+    def _sound_replies(
+        self,
+        messages: list[Message],
+        flaw: Callable[[RecordDict], str | None],
+        server_round: int | None,
+        quorum: float,
+    ) -> list[Message]:
         sound, failures = [], {}
         for message, reply in zip(messages, self._replies(messages), strict=True):
             if error := _error_in(reply, flaw):
                 failures[self.name_of(message.metadata.dst_node_id)] = error
             elif reply:
                 sound.append(reply)
-        if failures and len(sound) < (self.quorum if quorum is None else quorum) * len(messages):
+        if failures and len(sound) < quorum * len(messages):
             causes = "; ".join(f"{site}: {error.reason}" for site, error in [*failures.items()][:5])
-            if any(error.code == SiteError.BAD_INPUT for error in failures.values()):
+            if any(
+                error.code in (SiteError.BAD_INPUT, SiteError.REFUSED)
+                for error in failures.values()
+            ):
                 raise InputError(f"The run stopped at {causes}.")
             raise RunError(
                 f"Only {len(sound)} of {len(messages)} sites answered soundly, too few to go on "
@@ -120,7 +174,9 @@ class Federation(BareGrid):
         return sound
 
     def leave_out(self, name: str, server_round: int | None, reason: str) -> None:
-        self.left_out.append(Absence(site=name, round=server_round, reason=reason))
+        if (absence := Absence(site=name, round=server_round, reason=reason)) in self.left_out:
+            return
+        self.left_out.append(absence)
         when = f"round {server_round}" if server_round else "the last step"
         logging.getLogger(__name__).warning("Left %s out of %s: %s.", name, when, reason)
 
@@ -139,15 +195,15 @@ class Federation(BareGrid):
     def _replies(self, messages: list[Message]) -> list[Message | None]:
         """A reply per message, or None where none came in time."""
         ids = self.push_messages(messages)
-        if len(ids) != len(messages) or not all(ids):
+        if len(ids) != len(messages):
             raise RunError("The SuperLink did not accept the messages. Its log says why.")
         self.exchanges += 1
         replies: dict[str, Message] = {}
         deadline = time.monotonic() + self.timeout
         while True:
-            for reply in self.pull_messages([key for key in ids if key not in replies]):
+            for reply in self.pull_messages([key for key in ids if key and key not in replies]):
                 replies[reply.metadata.reply_to_message_id] = reply
-            if len(replies) == len(ids) or time.monotonic() > deadline:
+            if len(replies) == sum(map(bool, ids)) or time.monotonic() > deadline:
                 return [replies.get(key) for key in ids]
             time.sleep(POLL_SECONDS)
 
@@ -160,7 +216,7 @@ class Federation(BareGrid):
         }
 
     def name_of(self, node: int) -> str:
-        return self.names.get(node, f"node {node}")
+        return self.names.get(node) or self._registered.get(node, f"node {node}")
 
     def traffic(self) -> dict[str, Traffic]:
         """By name, as a node that restarts may come back under another id."""
@@ -175,7 +231,8 @@ def _error_in(reply: Message | None, flaw: Callable[[RecordDict], str | None]) -
     if reply is None:
         return Error(SiteError.CRASH, "no reply came within the recipe's timeout")
     if reply.has_error():
-        return reply.error
+        offline = reply.error.code == _NODE_UNAVAILABLE
+        return Error(SiteError.CRASH, "it went offline") if offline else reply.error
     try:
         reason = flaw(reply.content)
     except (KeyError, TypeError, ValueError):

@@ -1,7 +1,8 @@
 """What the ServerApp is asked to do, read from Flower's run configuration."""
 
 import shlex
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flwr.app import UserConfig
@@ -26,6 +27,7 @@ class Job:
     resume: bool
     sites: int  # how many to wait for; 0 if not said
     extends: str = ""  # a finished run of specialists, to which this one adds classes
+    without: Sequence[str] = ()  # registered nodes that are to take no part
 
     def __post_init__(self) -> None:
         recipes = self.recipe.with_members()
@@ -58,6 +60,10 @@ class Job:
     @classmethod
     def of(cls, config: UserConfig) -> "Job":
         """Checks all that can be checked without a site. What is not given is "", -1 or 0."""
+        return replace(cls._of(config), without=shlex.split(str(config.get("without", ""))))
+
+    @classmethod
+    def _of(cls, config: UserConfig) -> "Job":
         out = Path(str(config["out"]))
         if not out.is_absolute():
             raise InputError('Give the run\'s folder as an absolute path: out="/path/to/run".')

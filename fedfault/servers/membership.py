@@ -25,7 +25,9 @@ class Membership:
         censuses = federation.ask(known, "census", opening.briefing, Census)
         federation.members = [node for node in known if sites[node].site in opening.sites]
         federation.spreads = {
-            sites[n].site: c.summary.spread for n, c in censuses.items() if c.summary
+            sites[n].site: c.summary.spread
+            for n, c in censuses.items()
+            if c.summary and sites[n].site in federation.counted
         }
         return not federation.members or any(
             census.fingerprint != opening.censuses[sites[node].site].fingerprint
@@ -34,7 +36,7 @@ class Membership:
 
     def refresh(self, opening: Opening, number: int) -> Opening:
         federation, offers = self.federation, self.offers
-        connected = set(federation.grid.get_node_ids())
+        connected = set(federation.connected())
         for node in [node for node in federation.members if node not in connected]:
             federation.members.remove(node)
             federation.note(
@@ -96,7 +98,8 @@ class Membership:
             else:
                 censuses[name], sites = counts_of(census), sites | {name}
                 federation.members.append(node)
-                federation.spreads[name] = census.summary.spread
+                if not federation.terms.masked:  # a total that included it would give it away
+                    federation.spreads[name] = census.summary.spread
                 federation.note(number, "joined", f"{name} joined.", name)
         federation.members.sort(key=lambda node: spelling_key(federation.names[node]))
         fingerprints = sorted(census.fingerprint for census in censuses.values())

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from flwr.app import Message, RecordDict
@@ -12,9 +12,10 @@ from fedfault.errors import InputError, RunError
 from fedfault.servers.federation import POLL_SECONDS, Federation
 from fedfault.servers.job import Job
 from fedfault.signals.manifest import spelling_key
-from fedfault.strategies import strategy_class
+from fedfault.strategies import obstacle_to_masks, strategy_class
 from fedfault.strategies.payloads import AnchorOffer, Invitation, Offer, carries, carrying, unpacked
 from fedfault.strategies.recipe import Recipe
+from fedfault.strategies.terms import MASKS, Terms
 
 
 def anchors_wanted(recipe: Recipe, all_sites_name_one: bool) -> int:
@@ -52,6 +53,24 @@ class Offers:
             for name in offer.anchors
         }
 
+    def terms(self, recipe: Recipe, idle: Collection[str] = ()) -> Terms:
+        """What the recipe says, or else the strictest policy. A site refuses less than its own."""
+        offers = self.sites.values()
+        mask = recipe.mask or max((each.mask for each in offers), key=MASKS.index)
+        least = recipe.min_group or max(each.min_group for each in offers)
+        if mask == "none":
+            return Terms(min_group=least)
+        circle = {each.site: each.keys for each in offers if each.keys and each.site not in idle}
+        obstacle = obstacle_to_masks(recipe, mask)
+        if len(circle) < least:
+            obstacle = f"masks need {least} sites with enough windows, and there are {len(circle)}"
+        if obstacle:
+            raise InputError(
+                f"This run cannot have mask={mask}, as {obstacle}. Change the run, or lower `mask` "
+                "in its recipe and in the sites' policies."
+            )
+        return Terms(mask=mask, min_group=least, circle=circle)
+
     def missing_anchors(self, recipe: Recipe) -> str:
         """What a run still waits for, in words."""
         wishes, present = self.wishes(), {each.anchor for each in self.anchors.values()}
@@ -64,9 +83,9 @@ class Offers:
 
     def check_anchors(self, recipe: Recipe, classes: Sequence[str], edges: int) -> None:
         """Refuse before training what would fail during or after it."""
-        if anchors_wanted(recipe, False) and edges < recipe.min_group:
+        if anchors_wanted(recipe, False) and edges < (least := self.terms(recipe).min_group):
             raise InputError(
-                f"An anchor aggregates at least {recipe.min_group} edges, and there are {edges}. "
+                f"An anchor aggregates at least {least} edges, and there are {edges}. "
                 "Add sites, or use --strategy fedavg."
             )
         if _groups_edges(recipe):
@@ -98,10 +117,11 @@ def gather_offers(federation: Federation, job: Job, patient: bool) -> Offers:
             channels=recipe.channels,
             pooled=recipe.strategy == "pooled",
             anchor_labels=recipe.stack_from == "anchor",
+            masked=recipe.mask not in (None, "none"),
         )
     )
     while True:
-        if nodes := [n for n in federation.grid.get_node_ids() if n not in federation.names]:
+        if nodes := [n for n in federation.connected() if n not in federation.names]:
             offers.invite(federation, nodes, None)
         every: list[Offer | AnchorOffer] = [*offers.sites.values(), *offers.anchors.values()]
         # A simulation knows its size. A deployment waits for two sites unless told otherwise.

@@ -1,6 +1,5 @@
 """The first two exchanges: the sites' offers, then their census for the scaler."""
 
-from collections import Counter
 from uuid import uuid4
 
 import numpy as np
@@ -21,6 +20,7 @@ from fedfault.signals.scaling import Moments, Scaler
 from fedfault.signals.spread import ClassTotals
 from fedfault.strategies import strategy_class
 from fedfault.strategies.payloads import Briefing, Census, Summary
+from fedfault.strategies.terms import Terms
 
 
 class Opening(Payload):
@@ -31,10 +31,13 @@ class Opening(Payload):
     censuses: dict[str, Census] = {}  # of all sites, without their summaries
 
 
-def open_run(federation: Federation, job: Job, met: Offers, earlier: Model | None) -> Opening:
+def open_run(
+    federation: Federation, job: Job, met: Offers, earlier: Model | None, begun: Briefing | None
+) -> Opening:
     """Agree with the sites, and leave in `federation` those that have windows to give.
 
-    A run that extends an `earlier` model keeps its plan, its scaler and its classes' names.
+    A run that extends an `earlier` model keeps its plan, its scaler and its classes' names. One
+    that had `begun` keeps its id and its circle, so that no total is over other sites.
     """
     offers = met.sites
     if strategy_class(job.recipe).simulation_only and not all(
@@ -52,17 +55,30 @@ def open_run(federation: Federation, job: Job, met: Offers, earlier: Model | Non
     settled = earlier.classes if earlier else []
     classes = [first_spellings(settled).get(spelling_key(name), name) for name in classes]
     briefing = Briefing(
-        run_id=uuid4().hex, recipe=job.recipe, seed=job.seed, classes=classes, plan=plan
+        run_id=begun.run_id if begun else uuid4().hex,
+        recipe=job.recipe,
+        seed=job.seed,
+        classes=classes,
+        plan=plan,
+        terms=terms_of(job, met, begun),
     )
-    for (
-        member
-    ) in briefing.of_members():  # each refuses features it cannot take, before they are made
+    # Each refuses features that it cannot take, before they are made.
+    for member in briefing.of_members():
         strategy_class(member.recipe)(member)
 
     with progress.stage("Extracting features"):
+        federation.terms = briefing.terms
         censuses = federation.ask(list(offers), "census", briefing, Census)
+        idle = [federation.names[node] for node, each in censuses.items() if not each.summary]
+        if briefing.terms.circle.keys() & set(idle):  # without their masks no total has opened
+            federation.terms = met.terms(job.recipe, idle)
+            briefing = briefing.model_copy(
+                update={"run_id": uuid4().hex, "terms": federation.terms}
+            )
+            censuses = federation.ask(list(offers), "census", briefing, Census)
     givers = {node: census.summary for node, census in censuses.items() if census.summary}
-    windows = sum((Counter(censuses[node].windows) for node in givers), Counter[str]())
+    counts = sum((each.windows for each in givers.values()), np.zeros(len(classes), int))
+    windows = dict(zip(classes, counts.tolist(), strict=True))
     for k, name in enumerate(classes):
         if windows[name] and not any(each.spread.by_class.counts[k] for each in givers.values()):
             raise InputError(f"Every row of the class {name} is marked validation. Train on some.")
@@ -93,10 +109,15 @@ def open_run(federation: Federation, job: Job, met: Offers, earlier: Model | Non
     return Opening(
         briefing=briefing.model_copy(update=agreed),
         levels=LevelRange.of(np.sum([summary.levels for summary in givers.values()], axis=0)),
-        heterogeneity=heterogeneity.assess(spreads),
+        heterogeneity=None if briefing.terms.masked else heterogeneity.assess(spreads),
         sites=list(spreads),
         censuses={federation.names[node]: counts_of(each) for node, each in censuses.items()},
     )
+
+
+def terms_of(job: Job, met: Offers, begun: Briefing | None) -> Terms:
+    """Once a run has masked, its terms stay. Until then they follow the sites' policies."""
+    return begun.terms if begun and begun.terms.masked else met.terms(job.recipe)
 
 
 def counts_of(census: Census) -> Census:

@@ -6,7 +6,7 @@ from fedfault.servers.federation import Federation
 from fedfault.servers.job import Job
 from fedfault.servers.membership import Membership
 from fedfault.servers.offers import Offers
-from fedfault.servers.opening import Opening, open_run
+from fedfault.servers.opening import Opening, open_run, terms_of
 from fedfault.servers.rounds import Checkpoint
 from fedfault.strategies import strategy_class
 from fedfault.strategies.base import FaultStrategy
@@ -30,23 +30,34 @@ def meet(
     kind = strategy_class(job.recipe)
     fixed = job.recipe.members or kind.at_sites(job.recipe).needs_every_site
     membership = Membership(federation, offers) if kind.uses_anchors and not fixed else None
+    begun = last.opening.briefing if last else job.folder.agreement(Briefing.from_bytes)
+    present = {offer.site for offer in offers.sites.values()}
+    same_circle = not begun or begun.terms.circle.keys() <= present
     if not last:
-        return open_run(federation, job, offers, earlier), membership
-    briefing = last.opening.briefing.model_copy(update={"recipe": job.recipe})
+        _require(same_circle, job)
+        opening = open_run(federation, job, offers, earlier, begun)
+        _require(not begun or opening.briefing.fingerprints == begun.fingerprints, job)
+        return opening, membership
+    federation.terms = terms_of(job, offers, begun)
+    agreed = {"recipe": job.recipe, "terms": federation.terms}
+    briefing = last.opening.briefing.model_copy(update=agreed)
     opening = last.opening.model_copy(update={"briefing": briefing})
     if membership:
         offers.check_anchors(job.recipe, briefing.classes, len(offers.sites))
-        changed = membership.readmit(opening)
-    else:
-        now = open_run(federation, job, offers, None)
-        changed = now.briefing.fingerprints != briefing.fingerprints
-        opening = opening.model_copy(update={"censuses": now.censuses})
-    if changed:
+        _require(not membership.readmit(opening), job)
+        return opening, membership
+    _require(same_circle, job)
+    now = open_run(federation, job, offers, None, briefing)
+    _require(now.briefing.fingerprints == briefing.fingerprints, job)
+    return opening.model_copy(update={"censuses": now.censuses}), membership
+
+
+def _require(unchanged: bool, job: Job) -> None:
+    if not unchanged:
         raise InputError(
             f"{job.folder.path}: the sites or their recordings have changed since this run began. "
             "Restore them, or start a new run in another folder."
         )
-    return opening, membership
 
 
 def continue_counts(federation: Federation, latest: Checkpoint) -> None:

@@ -19,10 +19,11 @@ from fedfault.signals.plan import Plan
 from fedfault.signals.readers import open_recording, require_file
 from fedfault.signals.recording import Header, Recording
 from fedfault.signals.splits import Part
+from fedfault.signals.vitals import Vitals
 from fedfault.storage import atomic_file, write_atomically
 
 # Raise this whenever a reader or a feature changes what it gives: old entries are then not found.
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
 
 
 def key_of(*parts: object) -> str:
@@ -48,6 +49,7 @@ def features_of(windows: Array, clip: Clip, recording: Recording) -> tuple[Array
 class Probe(Payload):
     digest: str
     header: Header
+    vitals: Vitals
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Cache:
             return Probe.from_bytes(entry.read_bytes())
         with open_recording(file, patterns) as recording, file.open("rb") as content:
             digest = hashlib.file_digest(content, "sha256").hexdigest()
-            probe = Probe(digest=digest, header=recording.header)
+            probe = Probe(digest=digest, header=recording.header, vitals=Vitals.of(recording))
         write_atomically(entry, probe.to_bytes(), durable=False)
         return probe
 

@@ -61,10 +61,12 @@ def align(
     found: Sequence[Channel], wanted: Sequence[Channel], source: object
 ) -> tuple[list[int], list[float]]:
     """For each wanted channel, its position in `found` and the gain to the wanted unit."""
-    keys = [name_key(channel.name) for channel in found]
+    keys, sought = ([name_key(channel.name) for channel in each] for each in (found, wanted))
+    if not set(sought) <= set(keys):
+        keys, sought = _telling_parts(keys), _telling_parts(sought)
     by_name = all(channel.named for channel in (*found, *wanted))
-    if by_name and all(keys.count(name_key(channel.name)) == 1 for channel in wanted):
-        positions = [keys.index(name_key(channel.name)) for channel in wanted]
+    if by_name and all(keys.count(key) == 1 for key in sought):
+        positions = [keys.index(key) for key in sought]
     elif len(found) == len(wanted) and (not by_name or len(found) == 1):
         positions = list(range(len(found)))
     elif len(found) == len(wanted):
@@ -82,6 +84,15 @@ def align(
         _gain(found[position], channel, source)
         for position, channel in zip(positions, wanted, strict=True)
     ]
+
+
+def _telling_parts(names: list[str]) -> list[str]:
+    """Of `run3.Ia.1` and `run3.Ib.1`, just `Ia` and `Ib`: the rest says which recording it is."""
+    parts = [name.split(".") for name in names]
+    if len(names) < 2 or len({len(each) for each in parts}) > 1:
+        return names
+    telling = [column for column in zip(*parts, strict=True) if len(set(column)) > 1]
+    return [".".join(each) for each in zip(*telling, strict=True)] or names
 
 
 def _gain(found: Channel, wanted: Channel, source: object) -> float:

@@ -13,7 +13,8 @@ from typing import Any
 from fedfault.errors import InputError, suggest
 from fedfault.signals import units
 from fedfault.signals.readers import READERS, require_file
-from fedfault.spreadsheet import plain_cell, text_of, to_csv
+from fedfault.signals.table_files import located, texts_of
+from fedfault.spreadsheet import plain_cell, to_csv
 from fedfault.storage import write_atomically
 
 QUEUE_MANIFEST = "manifest.csv"
@@ -73,10 +74,12 @@ def first_spellings(names: Iterable[str]) -> dict[str, str]:
 def is_manifest(path: Path) -> bool:
     """Whether a file is a table of paths, as opposed to a recording."""
     require_file(path)
-    if READERS.get(path.suffix.lower()) != "text":
-        return False
-    with text_of(path) as file:
-        lines = file.read(_HEAD_CHARACTERS).split("\n")
+    kind = READERS.get(path.suffix.lower())
+    return kind in ("text", "excel") and any(map(_lists_files, texts_of(path, _HEAD_CHARACTERS)))
+
+
+def _lists_files(text: str) -> bool:
+    lines = text.split("\n")
     found = _find_header(lines)
     if found is None:
         return False
@@ -109,10 +112,11 @@ def _rows(path: Path, required: Sequence[str]) -> list[Row]:
 
 def _lines(path: Path, required: Sequence[str]) -> Iterator[tuple[list[str], list[str], str, str]]:
     """For each filled line: the columns, its cells, its place and the separator."""
-    require_file(path)
-    with text_of(path) as file:
-        lines = file.read().split("\n")
-    found = _find_header(lines[:100])
+    sheets = [text.split("\n") for text in texts_of(path)]
+    sheets = [lines for lines in sheets if _find_header(lines[:100])] or [[]]
+    if len(sheets) > 1:
+        raise InputError(f"{path}: several sheets have a 'path' column. Put all rows on one.")
+    found = _find_header((lines := sheets[0])[:100])
     if found is None:
         raise InputError(
             f"{path}: found no 'path' column, so this is not a manifest. "
@@ -218,11 +222,13 @@ def _row(
         values["split"] = _SPLITS[split.lower()]
     if values.get("stop", math.inf) <= values.get("start", 0):
         raise InputError(f"{place}: stop is not after start. Both are seconds from the beginning.")
-    return Row(folder / values["path"].replace("\\", "/"), place=place, **values)
+    return Row(located(folder, values["path"]), place=place, **values)
 
 
 def _number(name: str, text: str, place: str, separator: str) -> float:
     grouping = "[,.]" if separator == ";" else ","
+    number, _, unit = text.partition(" ")  # such as 1797 rpm
+    text = number if name in _UNITS and unit and units.factor(unit, _UNITS[name]) == 1 else text
     if name in ("sample_rate", "rpm") and re.fullmatch(rf"[1-9]\d{{0,2}}{grouping}\d{{3}}", text):
         raise InputError(
             f"{place}: the {name} '{text}' may have decimals or thousands. "

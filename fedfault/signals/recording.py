@@ -9,7 +9,6 @@ import numpy as np
 from fedfault.codec import Array, Payload
 from fedfault.errors import InputError
 
-MAX_CHANNELS = 256
 BLOCK_VALUES = 2**18  # values handled at a time; this is what bounds memory
 
 
@@ -30,7 +29,8 @@ class Header(Payload):
     samples: int
     sample_rate: float | None = None
     rpm: float | None = None
-    rate_doubt: str | None = None  # why a time column gave no rate
+    rate_doubt: str | None = None  # why there is no rate
+    time_fault: str | None = None  # a gap or uneven steps in its time column
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import re
 _UNITS: dict[str, dict[str, float]] = {
     "acceleration": {
         "m/s2": 1, "m/s/s": 1, "mm/s2": 1e-3, "cm/s2": 1e-2, "in/s2": 0.0254,
-        "g": 9.80665, "mg": 9.80665e-3,
+        "g": 9.80665, "gs": 9.80665, "g's": 9.80665, "mg": 9.80665e-3,
     },
     "velocity": {"m/s": 1, "mm/s": 1e-3, "um/s": 1e-6, "in/s": 0.0254, "ips": 0.0254},
     "displacement": {"m": 1, "mm": 1e-3, "um": 1e-6, "mil": 2.54e-5, "mils": 2.54e-5},
@@ -13,9 +13,12 @@ _UNITS: dict[str, dict[str, float]] = {
     "voltage": {"v": 1, "volt": 1, "volts": 1, "mv": 1e-3, "uv": 1e-6, "kv": 1e3},
     "charge": {"pc": 1e-12, "nc": 1e-9},
     "pressure": {"pa": 1, "kpa": 1e3, "bar": 1e5},
-    "force": {"n": 1, "kn": 1e3},
+    "force": {"n": 1, "newtons": 1, "kn": 1e3},
     "torque": {"nm": 1},
-    "time": {"s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60},
+    "time": {
+        "s": 1, "sec": 1, "secs": 1, "seconds": 1, "min": 60,
+        "ms": 1e-3, "msec": 1e-3, "us": 1e-6, "ns": 1e-9,
+    },
     "frequency": {"hz": 1, "khz": 1e3, "rpm": 1 / 60},
 }  # fmt: skip
 _SPELLING = str.maketrans({"²": "2", "^": "", " ": "", "\u00b5": "u", "\u03bc": "u"})

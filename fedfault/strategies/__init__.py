@@ -15,6 +15,7 @@ from fedfault.strategies.recipe import Recipe
 from fedfault.strategies.rings.fedag import FedAg
 from fedfault.strategies.rings.ring import Ring
 from fedfault.strategies.rings.ring_channels import RingAlone, RingChannels, RingVariance
+from fedfault.strategies.terms import Mask
 from fedfault.strategies.tiers.anchors import Anchors
 from fedfault.strategies.tiers.specialists import Specialists
 
@@ -46,3 +47,15 @@ def strategy_class(recipe: Recipe) -> type[FaultStrategy]:
         raise InputError(f"There is no strategy '{name}'. {suggest(name, STRATEGIES)}")
     found = load_class(name, Strategy)
     return found if issubclass(found, FaultStrategy) else Borrowed
+
+
+def obstacle_to_masks(recipe: Recipe, mask: Mask) -> str:
+    """Why a run of this recipe cannot keep from the cloud what `mask` promises."""
+    if mask != "none" and recipe.alignment != "none":
+        return "alignment needs the sums of each site or condition, which masks hide"
+    for each in recipe.with_members() if mask == "all" else ():
+        if each.strategy in OPTIMISERS and (each.wrapper or each.participation < 1):
+            return "masked weights take no wrapper, and need a participation of 1"
+        if each.strategy not in ("exact", "anchors", "specialists", *OPTIMISERS):
+            return f"the weights of {each.strategy} cannot be masked"
+    return ""

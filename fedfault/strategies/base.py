@@ -13,8 +13,7 @@ from flwr.serverapp.strategy import Strategy
 from fedfault.codec import Array, Payload
 from fedfault.diagnosis.beliefs import BayesianMetrics
 from fedfault.diagnosis.metrics import AnchorMetrics
-from fedfault.diagnosis.model import Classifier, Model
-from fedfault.diagnosis.run_folder import RunRecord
+from fedfault.diagnosis.model import Classifier
 from fedfault.diagnosis.scores import macro_f1
 from fedfault.errors import InputError
 from fedfault.models.bayesian.layers import BAYESIAN
@@ -134,8 +133,12 @@ class FaultStrategy(Strategy):
         """At a site, before any message: with whatever it has gained since its census."""
         return site
 
-    def deliver(self, arrays: ArrayRecord, model: Model, record: RunRecord) -> None:
-        """The very last step, in which the sites may be given the finished model."""
+    def parcel_for(self, site: str, arrays: ArrayRecord) -> list[Payload] | None:
+        """What a site needs beside a model that was withheld. None if it can get none."""
+        return []
+
+    def withheld_at_site(self, site: Site, content: RecordDict) -> Classifier:
+        raise NotImplementedError("this strategy withholds no model")
 
     def answer_at_site(self, site: Site, content: RecordDict) -> Payload:
         raise NotImplementedError("this strategy asks no questions of its own")

@@ -23,10 +23,14 @@ from fedfault.strategies.payloads import (
     METRICS,
     WEIGHT,
     RoundCheck,
+    WeightSums,
+    adding,
+    carries,
     flaw_of,
     from_record,
     packed,
     to_record,
+    unpacked,
 )
 from fedfault.strategies.site import Site
 
@@ -51,6 +55,10 @@ class FedAvg(NeuralStrategy):
         """At a site, after training: what it sends beside its weights."""
         return []
 
+    def share_of(self, update: Update) -> float:
+        """What a site's parameters count for in `server_step`. Masks need to know it."""
+        return update.windows
+
     def server_step(
         self, server_round: int, current: Array, mean: Array, updates: Sequence[Update]
     ) -> Array:
@@ -72,13 +80,15 @@ class FedAvg(NeuralStrategy):
         check = RoundCheck(confusion=site.held_out_confusion(local.network.scores))
         trained = local.train(self.loss(local), lambda values: self.correction(local, values))
         metrics = {WEIGHT: local.training_windows, LOSS: trained.loss, STEPS: trained.steps}
-        return RecordDict(
+        reply = RecordDict(
             {
                 ARRAYS: to_record(local.network.weights()),
                 METRICS: MetricRecord(dict(metrics)),
                 CONFIG: packed(check, *self.extras(local)),
             }
         )
+        masks = self.briefing.terms.mask == "all" and self.recipe.within_cloud
+        return self._as_sums(reply) if masks else reply
 
     def flaw(self, reply: RecordDict) -> str | None:
         update = Update(0, reply)
@@ -98,9 +108,30 @@ class FedAvg(NeuralStrategy):
     def aggregate(
         self, server_round: int, updates: Sequence[Update]
     ) -> tuple[ArrayRecord, MetricRecord]:
+        if carries(updates[0].content, WeightSums):
+            updates = self._from_sums(updates)
         contents = [update.content for update in updates]
         weights = from_record(aggregate_arrayrecords(contents, WEIGHT))
         current = self._current["parameters"].numpy().astype(np.float64)
         stepped = self.server_step(server_round, current, weights["parameters"], updates)
         arrays = to_record(weights | {"parameters": stepped.astype(np.float32)})
         return arrays, aggregate_metricrecords(contents, WEIGHT)
+
+    def _share(self, update: Update, name: str) -> float:
+        return self.share_of(update) if name == "parameters" else update.windows
+
+    def _as_sums(self, reply: RecordDict) -> RecordDict:
+        weights = from_record(reply.array_records[ARRAYS])
+        sums = {name: self._share(Update(0, reply), name) * weights[name] for name in weights}
+        reply[ARRAYS] = to_record({name: np.zeros_like(weights[name]) for name in weights})
+        return adding(reply, WeightSums(weights=sums))
+
+    def _from_sums(self, updates: Sequence[Update]) -> list[Update]:
+        """As if every site had sent the mean, which gives the same step."""
+        parts = [unpacked(update.content, WeightSums).weights for update in updates]
+        mean = {
+            name: np.sum([part[name] for part in parts], 0)
+            / sum(self._share(update, name) for update in updates)
+            for name in parts[0]
+        }
+        return [Update(u.node, RecordDict({**u.content, ARRAYS: to_record(mean)})) for u in updates]

@@ -22,15 +22,21 @@ class FedNova(FedAvg):
         if recipe.optimizer != "sgd":
             raise InputError("fednova cannot count Adam's effective steps. Set optimizer=sgd.")
 
+    def share_of(self, update: Update) -> float:
+        return update.windows / self._effective_steps(update)
+
     def server_step(
         self, server_round: int, current: Array, mean: Array, updates: Sequence[Update]
     ) -> Array:
-        steps, rho = np.array([update.metric(STEPS) for update in updates]), self.recipe.momentum
-        # With momentum a gradient keeps acting in every later step.
-        effective = (steps - rho * (1 - rho**steps) / (1 - rho)) / (1 - rho)
+        effective = [self._effective_steps(update) for update in updates]
         windows = [update.windows for update in updates]
         per_step = [
             (each.parameters - current) / a for each, a in zip(updates, effective, strict=True)
         ]
         change = np.average(effective, weights=windows) * np.average(per_step, 0, windows)
         return np.asarray(current + change)
+
+    def _effective_steps(self, update: Update) -> float:
+        """With momentum a gradient keeps acting in every later step."""
+        steps, rho = update.metric(STEPS), self.recipe.momentum
+        return float((steps - rho * (1 - rho**steps) / (1 - rho)) / (1 - rho))

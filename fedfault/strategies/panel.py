@@ -56,7 +56,14 @@ class Panel(Payload):
 
 
 class Judges(Payload):
-    by_class: list[int]  # the learner that was not fitted to this site's windows of the class
+    # The learner that was not fitted to this site's windows of the class. None after `Halves`.
+    by_class: list[int] | None
+
+
+class Halves(Payload):
+    """Under masks the cloud cannot part the sites in two, so each site parts its own windows."""
+
+    moments: list[LogitMoments]
 
 
 class Judgement(Payload):
@@ -64,6 +71,10 @@ class Judgement(Payload):
 
     held_out: list[Tally]
     unseen: list[Tally]
+
+
+class OwnJudgement(Payload):
+    judgement: Judgement
 
 
 class Fitted(Payload):
@@ -77,15 +88,43 @@ def moments_at(site: Site, plan: Plan, panel: Panel) -> LogitMoments:
     return moments.only(moments.counts >= site.min_windows)
 
 
+def halves_at(site: Site, plan: Plan, panel: Panel) -> Halves:
+    size = len(panel.candidates), len(site.windows.classes)
+    halves, halving = [LogitMoments.of((), *size)] * 2, _Halving(site, panel)
+    for scores, _, labels in _scored(site, plan, panel, panel.unseen):
+        logits, sides = logits_of(scores), halving.sides(labels)
+        halves = [
+            half + LogitMoments.of([(logits[sides == side], labels[sides == side])], *size)
+            for side, half in enumerate(halves)
+        ]
+    return Halves(moments=[half.only(half.counts >= site.min_windows) for half in halves])
+
+
+class _Halving:
+    """The earlier windows of each class and the later, unless that would make too small a sum."""
+
+    def __init__(self, site: Site, panel: Panel) -> None:
+        counts = site.windows.class_counts(ALL if panel.unseen else HELD_OUT)
+        self.left = np.where(counts // 2 >= site.min_windows, counts // 2, counts)
+
+    def sides(self, labels: Array) -> Array:
+        members = labels[:, None] == np.arange(len(self.left))
+        later = (members.cumsum(0) > self.left)[members]
+        self.left = self.left - members.sum(0)
+        return np.asarray(later, int)
+
+
 def judgement_at(site: Site, plan: Plan, panel: Panel, judges: Judges) -> Judgement:
     def tallies(unseen: bool) -> list[Tally]:
         count = len(panel.candidates) + 1 + bool(panel.learners)
-        totals = [Tally.empty(len(site.windows.classes))] * count
+        totals, halving = [Tally.empty(len(site.windows.classes))] * count, _Halving(site, panel)
         for scores, alone, labels in _scored(site, plan, panel, unseen):
             outputs = [*alone, combined(scores, None)]
             if panel.learners:
                 stacked = np.stack([combined(scores, learner) for learner in panel.learners])
-                outputs.append(stacked[np.array(judges.by_class)[labels], np.arange(len(labels))])
+                by_class = np.array(judges.by_class or [])
+                judge = by_class[labels] if judges.by_class else 1 - halving.sides(labels)
+                outputs.append(stacked[judge, np.arange(len(labels))])
             totals = [t + Tally.of(each, labels) for t, each in zip(totals, outputs, strict=True)]
         return totals
 

@@ -21,6 +21,8 @@ from fedfault.signals.scaling import Moments, Scaler
 from fedfault.signals.splits import SplitKind
 from fedfault.signals.spread import ClassTotals, Spread
 from fedfault.strategies.recipe import Recipe
+from fedfault.strategies.sealing import PublicKeys
+from fedfault.strategies.terms import MIN_GROUP, Mask, Terms
 
 P = TypeVar("P", bound=Payload)
 
@@ -34,12 +36,14 @@ class SiteError(IntEnum):
 
     BAD_INPUT = 100
     CRASH = 101
+    REFUSED = 102
 
 
 class Invitation(Payload):
     channels: list[str]
     pooled: bool
     anchor_labels: bool = False  # whether anchors are to say what recordings they have
+    masked: bool = False  # whether the recipe asks for masks
 
 
 class Layout(Payload):
@@ -53,12 +57,15 @@ class Offer(Payload):
     site: str
     simulated_nodes: int | None  # how many there are in all; None at a deployed site
     anchors: list[str] = []  # those that its manifest names
-    labels: dict[str, int]  # rows per label
+    labels: dict[str, int]  # rows per label, or 1 if its policy gives nothing by name
     layouts: list[Layout]
     lowest_rate: float
     slowest_rpm: float | None
     shortest_seconds: float
     usual_seconds: float
+    mask: Mask = "none"  # the least that its policy demands
+    min_group: int = MIN_GROUP
+    keys: PublicKeys | None = None  # for masks
 
 
 class AnchorOffer(Payload):
@@ -79,6 +86,12 @@ class Briefing(Payload):
     fingerprints: list[str] = []
     class_windows: list[int] = []  # in the whole federation
     settled: list[str] = []  # classes whose specialists an earlier run trained
+    terms: Terms = Terms()
+
+    @property
+    def whole_run(self) -> str:
+        """The id that all members share."""
+        return self.run_id.partition("/")[0]
 
     @property
     def view(self) -> Plan:
@@ -96,6 +109,7 @@ class Briefing(Payload):
 
 
 class Summary(Payload):
+    windows: Array  # of each class
     moments: Moments
     levels: Array
     spread: Spread
@@ -106,17 +120,30 @@ class Census(Payload):
     """A site's windows under the agreed plan."""
 
     fingerprint: str  # changes when they do
-    windows: dict[str, int]
+    windows: dict[str, int]  # unless `by_name`, their number is spread evenly over its classes
     splits: dict[str, SplitKind]
     scarce: list[str]
     withheld: bool
     summary: Summary | None  # None if it has nothing to give
+    by_name: bool = True
 
 
 class RoundCheck(Payload):
     """How the model that came with a training message did on the held-out windows."""
 
     confusion: Array
+
+
+class WeightSums(Payload):
+    """With `mask=all`, in place of a site's weights: each times what it counts for."""
+
+    weights: dict[str, Array]
+
+
+class VariateChange(Payload):
+    """SCAFFOLD's."""
+
+    values: Array
 
 
 class Insight(Sums):
@@ -127,6 +154,7 @@ class Insight(Sums):
     evidence: Array
     falls: Array  # summed over windows: what the true class loses when a channel is shuffled
     shuffled: int  # windows
+    sites: int = 1
 
 
 class SiteValidation(Payload):
@@ -138,6 +166,12 @@ class SiteValidation(Payload):
     embeddings: ClassTotals | None = None  # for prototypes
     insight: Insight | None = None
     distances: Array | None = None  # windows by their distance from the classes' centres
+
+
+class OwnValidation(Payload):
+    """A site's scores. The cloud gets them only if its policy gives them by name."""
+
+    validation: SiteValidation
 
 
 def packed(*payloads: Payload, onto: ConfigRecord | None = None) -> ConfigRecord:

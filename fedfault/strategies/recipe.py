@@ -14,13 +14,9 @@ from fedfault.models.meta_learner import Stacker
 from fedfault.models.prototypes import Similarity
 from fedfault.models.schedule import Schedule
 from fedfault.plugins import is_import_path
-from fedfault.signals.plan import MAX_WINDOW, MIN_WINDOW, Bearing, FeatureName, SignalSettings
-from fedfault.spreadsheet import text_of
-
-_PACKAGE = Path(__file__).parent.parent
-# A wheel carries the recipes inside the package; a checkout and an app bundle, beside it.
-_SHIPPED = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
-
+from fedfault.settings import SHIPPED, problem_in, read_toml
+from fedfault.signals.plan import MAX_WINDOW, MIN_WINDOW, FeatureName, SignalSettings
+from fedfault.strategies.terms import Mask
 
 Settings = Mapping[str, Any] | Sequence[str]  # keys and values, or KEY=VALUE strings
 
@@ -39,6 +35,11 @@ class CommonKeys(SignalSettings):
     review_below: float = Field(0.6, ge=0, le=1)
     drift_threshold: float | None = Field(None, gt=0)
     timeout: float = Field(3600, gt=0)
+
+    # Left out, each is what the strictest site's policy demands.
+    mask: Mask | None = None
+    min_group: int | None = Field(None, ge=2)
+    min_windows: int | None = Field(None, ge=1)
 
     members: list[dict[str, Any]] = Field([], max_length=16)
     stacker: Stacker | Literal["none"] | None = None
@@ -77,7 +78,6 @@ class Recipe(CommonKeys, Schedule):
     within: str | None = None
     anchors: int = Field(2, ge=1, le=1000)
     merge_every: int = Field(1, ge=0)
-    min_group: int = Field(2, ge=2)
     migrate: bool = True
     similarity: Similarity = "euclidean"
 
@@ -108,6 +108,11 @@ class Recipe(CommonKeys, Schedule):
         """Whether edges take in the rows that their manifests gain during the run."""
         return self.strategy == "anchors" and self.within != "exact" and not self.members
 
+    @property
+    def within_cloud(self) -> bool:
+        """Whether it is the cloud that aggregates, and not an anchor."""
+        return self.strategy not in ("anchors", "specialists")
+
     def with_members(self) -> list["Recipe"]:
         """This recipe, then each further member's. All see the same windows and the same split."""
         own, recipes = self.model_dump(exclude_none=True), [self]
@@ -131,7 +136,7 @@ class Recipe(CommonKeys, Schedule):
         return sorted(names, key=lambda name: name == "raw")
 
 
-ANCHOR_KEYS = {"within", "anchors", "merge_every", "min_group", "migrate", "similarity"}
+ANCHOR_KEYS = {"within", "anchors", "merge_every", "migrate", "similarity"}
 BAYESIAN_KEYS = {"kl_weight", "draws", "damping", "warm_up", "importance", "variance_limit"}
 _SHARED_BY_MEMBERS = {*CommonKeys.model_fields, "device", "anchors"} - {
     "strategy",
@@ -142,7 +147,7 @@ _SHARED_BY_MEMBERS = {*CommonKeys.model_fields, "device", "anchors"} - {
 
 
 def shipped_recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((_SHIPPED / "strategies").glob("*.toml"))}
+    return {path.stem: path for path in sorted((SHIPPED / "strategies").glob("*.toml"))}
 
 
 def read_recipe(name_or_file: str) -> dict[str, Any]:
@@ -154,11 +159,7 @@ def read_recipe(name_or_file: str) -> dict[str, Any]:
     if not path.is_file():
         mend = "Check the path." if path.suffix else suggest(name_or_file, shipped)
         raise InputError(f"{name_or_file}: no such recipe or file. {mend}")
-    try:
-        with text_of(path) as file:
-            keys = tomllib.loads(file.read())
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}. Correct that line.") from error
+    keys = read_toml(path)
     strategy = str(keys.get("strategy", "default"))
     base = strategy if strategy in shipped else "fedavg"
     return keys if shipped[base] == path else read_recipe(base) | keys
@@ -187,16 +188,8 @@ def resolve(keys: Mapping[str, Any], assignments: Iterable[str], source: str) ->
     try:
         return Recipe.model_validate(merged)
     except ValidationError as error:
-        # A misspelt key also shows as a missing one; the first says more.
-        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        place = [part for part in fault["loc"] if isinstance(part, str)]
-        origin = "--set" if place and place[0] in assigned else f"Recipe {source}"
-        if fault["type"] == "extra_forbidden":
-            known = (Bearing if len(place) > 1 else Recipe).model_fields
-            problem = f"unknown key '{'.'.join(place)}'. {suggest(place[-1], known)}"
-        else:
-            value = f"{'.'.join(place)} = {fault['input']!r}: " if place else ""
-            problem = f"{value}{fault['msg'].removeprefix('Value error, ')}."
+        key, problem = problem_in(error, Recipe)
+        origin = "--set" if key in assigned else f"Recipe {source}"
         raise InputError(f"{origin}: {problem}") from None
 
 

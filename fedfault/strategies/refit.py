@@ -18,10 +18,10 @@ def embedding_sums(network: "FlatNetwork", site: Site, roles: Collection[Role]) 
     return ClassSums.of(chunks, network.head.out_features, network.head.in_features)
 
 
-def held_out_sums(network: "FlatNetwork", site: Site) -> ClassSums | None:
+def held_out_sums(network: "FlatNetwork", site: Site) -> ClassSums:
     """For the final fit after validation, unless a class has too few windows to be summed."""
     sums = embedding_sums(network, site, (Role.HELD_OUT, Role.GAP))
-    return sums if (sums.counts[sums.counts > 0] >= site.min_windows).all() else None
+    return sums if (sums.counts[sums.counts > 0] >= site.min_windows).all() else sums - sums
 
 
 def refit(network: "FlatNetwork", parts: Sequence[ClassSums], shrinkage: float) -> ClassSums:
@@ -31,6 +31,8 @@ def refit(network: "FlatNetwork", parts: Sequence[ClassSums], shrinkage: float) 
         if flaw := flaw_of(dict(part), shapes):
             raise RunError(f"The last layer cannot be refitted from a site's sums: {flaw}.")
     total = ClassSums.total(list(parts))
+    if not total.counts.any():
+        raise RunError("Too few sites answered to refit the last layer. Start them, and resume.")
     fitted = Discriminant.fit(total, shrinkage)
     network.set_head(fitted.weights, fitted.bias)
     return total

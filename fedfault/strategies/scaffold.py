@@ -15,7 +15,7 @@ from fedfault.errors import InputError
 from fedfault.strategies.cloud import Update
 from fedfault.strategies.fedavg import FedAvg
 from fedfault.strategies.local_round import LocalRound
-from fedfault.strategies.payloads import adding, flaw_of, unpacked
+from fedfault.strategies.payloads import VariateChange, adding, flaw_of, unpacked
 from fedfault.strategies.recipe import Recipe
 from fedfault.strategies.site import Site
 
@@ -31,10 +31,6 @@ class CloudVariate(Payload):
 
 
 class SiteVariate(Payload):
-    values: Array
-
-
-class VariateChange(Payload):
     values: Array
 
 
@@ -78,6 +74,9 @@ class Scaffold(FedAvg):
     def flaw(self, reply: RecordDict) -> str | None:
         shapes = {"values": self.state["variate"].shape}
         return super().flaw(reply) or flaw_of(dict(unpacked(reply, VariateChange)), shapes)
+
+    def share_of(self, update: Update) -> float:
+        return 1
 
     def server_step(
         self, server_round: int, current: Array, mean: Array, updates: Sequence[Update]

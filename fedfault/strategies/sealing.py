@@ -10,23 +10,23 @@ from typing import TypeVar
 
 import numpy as np
 from cryptography.exceptions import InvalidSignature, InvalidTag
+from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.hpke import AEAD, KDF, KEM, Suite
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from filelock import FileLock
+from flwr.common.secure_aggregation.crypto.symmetric_encryption import generate_shared_key
 
 from fedfault.codec import Array, Payload
-from fedfault.errors import InputError
+from fedfault.errors import InputError, Refusal
 from fedfault.storage import write_atomically
 
 P = TypeVar("P", bound=Payload)
 
 KEY_FORMAT = 1
 _SUITE = Suite(KEM.X25519, KDF.HKDF_SHA256, AEAD.AES_256_GCM)
-
-
-class Refusal(Exception):
-    """An envelope that must not be used. The text is fit for the cloud to read."""
+_CURVE = ec.SECP256R1()
 
 
 class PublicKeys(Payload):
@@ -34,6 +34,7 @@ class PublicKeys(Payload):
 
     sealing: str
     signing: str
+    masking: str
 
 
 class Address(Payload):
@@ -58,12 +59,14 @@ class Keys(Payload):
 
     sealing: str
     signing: str
+    masking: str
 
     @classmethod
     def new(cls) -> "Keys":
         return cls(
             sealing=X25519PrivateKey.generate().private_bytes_raw().hex(),
             signing=Ed25519PrivateKey.generate().private_bytes_raw().hex(),
+            masking=f"{ec.generate_private_key(_CURVE).private_numbers().private_value:x}",
         )
 
     @classmethod
@@ -80,12 +83,24 @@ class Keys(Payload):
             raise InputError(f"{file}: damaged. Restore it, or delete it for new keys.") from None
 
     def public(self) -> PublicKeys:
+        point = self._masking().public_key()
         return PublicKeys(
             sealing=self._sealing().public_key().public_bytes_raw().hex(),
             signing=self._signing().public_key().public_bytes_raw().hex(),
+            masking=point.public_bytes(Encoding.X962, PublicFormat.CompressedPoint).hex(),
         )
 
+    def require_known(self, party: str, keys: PublicKeys) -> None:
+        """Without a roster, a node must take the cloud's word for the others' keys."""
+
+    def secret_with(self, party: str, other: PublicKeys) -> bytes:
+        """What only these two nodes can work out."""
+        self.require_known(party, other)
+        key = ec.EllipticCurvePublicKey.from_encoded_point(_CURVE, bytes.fromhex(other.masking))
+        return generate_shared_key(self._masking(), key)
+
     def seal(self, content: Payload, address: Address, recipient: PublicKeys) -> Envelope:
+        self.require_known(address.recipient, recipient)
         key = X25519PublicKey.from_public_bytes(bytes.fromhex(recipient.sealing))
         ciphertext = _SUITE.encrypt(content.to_bytes(), key, address.context())
         return Envelope(
@@ -98,6 +113,7 @@ class Keys(Payload):
         """`expected` is what the recipient knows, not what the envelope claims."""
         if wrong := [name for name, value in expected if value != getattr(envelope.address, name)]:
             raise Refusal(f"its sealed payload names another {wrong[0]}")
+        self.require_known(expected.sender, sender)
         ciphertext = envelope.ciphertext.tobytes()
         try:
             key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(sender.signing))
@@ -108,6 +124,9 @@ class Keys(Payload):
 
     def _sealing(self) -> X25519PrivateKey:
         return X25519PrivateKey.from_private_bytes(bytes.fromhex(self.sealing))
+
+    def _masking(self) -> ec.EllipticCurvePrivateKey:
+        return ec.derive_private_key(int(self.masking, 16), _CURVE)
 
     def _signing(self) -> Ed25519PrivateKey:
         return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(self.signing))

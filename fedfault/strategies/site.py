@@ -16,6 +16,7 @@ from fedfault.errors import InputError
 from fedfault.signals.cache import key_of
 from fedfault.signals.table import HELD_OUT, Run, WindowTable
 from fedfault.storage import write_atomically
+from fedfault.strategies.roster import PinnedKeys, Roster
 from fedfault.strategies.sealing import Keys
 
 P = TypeVar("P", bound=Payload)
@@ -28,10 +29,12 @@ class Node:
     name: str
     folder: Path  # its state in this run, which outlives the process
     key_file: Path
+    roster: Path | None
 
     @cached_property
     def keys(self) -> Keys:
-        return Keys.kept_in(self.key_file)
+        keys = Keys.kept_in(self.key_file)
+        return PinnedKeys(**dict(keys), roster=Roster.read(self.roster)) if self.roster else keys
 
     def saved_rounds(self) -> list[int]:
         files = self.folder.glob(f"v{STATE_FORMAT}-round-*")

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import fedfault
-from fedfault.servers.assessment import outcome
+from fedfault.strategies.assessment import outcome
 from tests.helpers import WiretappedGrid, rows_of, run_config, simulated_nodes, write_manifest
 
 

@@ -6,10 +6,11 @@ from flwr.app import Error, Message
 
 import fedfault
 from fedfault import InputError, RunError
+from fedfault.errors import Refusal
 from fedfault.servers.rounds import Checkpoint
 from fedfault.strategies import OPTIMISERS
 from fedfault.strategies.payloads import Briefing, carries, carrying, unpacked
-from fedfault.strategies.sealing import Keys, Refusal
+from fedfault.strategies.sealing import Keys
 from fedfault.strategies.tiers.aggregation import Aggregate, Order, SealedUpdate
 from fedfault.strategies.tiers.anchor_models import Tiers
 from fedfault.strategies.tiers.tiered import Enrolment, Envelopes
@@ -206,7 +207,8 @@ def test_an_anchor_refuses_a_group_below_the_minimum(pinned, tmp_path):
 
 
 def test_an_anchors_own_minimum_outranks_the_runs(pinned, tmp_path):
-    nodes = [{**node, "min-group": 4} for node in simulated_nodes(pinned, 2)]
+    nodes = simulated_nodes(pinned, 2)
+    nodes[-2:] = [{**node, "min-group": 4} for node in nodes[-2:]]
     WiretappedGrid(nodes).federate(run_config(tmp_path / "a", "anchors", "rounds=1", *QUICK))
     assert sorted(len(edges) for _, edges in topology(fedfault.load(tmp_path / "a")).values()) == [
         0,
@@ -238,7 +240,7 @@ def test_a_round_that_was_cut_short_is_given_up_if_an_edge_has_gone(plants, tmp_
         )
     WiretappedGrid(nodes[1:]).federate(run_config(tmp_path, "", sites=4, resume=True))
     absences = [(each.site, each.round) for each in fedfault.load(tmp_path).metrics.left_out]
-    assert absences == [("only (anchor)", 2), ("plant-1", None)]
+    assert absences == [("only (anchor)", 2), ("plant-1", None), ("plant-2", None)]  # its block
 
 
 @pytest.mark.parametrize("recipe", ["anchors anchors=1", "specialists"])

@@ -17,7 +17,7 @@ from tests.helpers import ROOT, command, rows_of, run_config, weights_of, write_
 pytestmark = pytest.mark.engines
 
 # SCAFFOLD is here because its sites keep state between messages.
-RECIPES = {"exact": [], "fedavg": ["rounds=2"], "scaffold": ["rounds=2"]}
+RECIPES = {"scaffold": ["rounds=2"]}
 RECIPES["anchors"] = ["rounds=1", "anchors=1", "stacker=none"]
 RECIPES["ring"] = ["rounds=1", "local_epochs=2", "warm_up=false"]
 
@@ -30,7 +30,7 @@ def two_sites(plants, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def deployment(two_sites, tmp_path_factory):
-    """A SuperLink, and two SuperNodes with a manifest, a cache and a home each, and an anchor."""
+    """A SuperLink, and two SuperNodes with a manifest, a cache and a home each."""
     folder, port = tmp_path_factory.mktemp("deployment"), free_port()
     cloud = FlowerHost(folder / "cloud", port, {})
     with ExitStack() as running:
@@ -42,10 +42,6 @@ def deployment(two_sites, tmp_path_factory):
             options = ["--superlink", f"127.0.0.1:{port}", "--port", str(free_port())]
             options += ["--node-config", f'manifest="{manifest}"']
             running.enter_context(host.program("flower-supernode", "--insecure", *options))
-        options = ["--superlink", f"127.0.0.1:{port}", "--port", str(free_port())]
-        options += ["--node-config", 'anchor="hub"']
-        host = FlowerHost(folder / "hub", port, {})
-        running.enter_context(host.program("flower-supernode", "--insecure", *options))
         yield cloud
 
 
@@ -57,7 +53,7 @@ def assert_same_model(out, manifest, recipe, tmp_path):
     np.testing.assert_allclose(weights_of(theirs), weights_of(ours), atol=1e-4)
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", ["scaffold"])  # tests/deployment has the others, much faster
 def test_supernodes_give_the_in_process_model(deployment, two_sites, tmp_path, recipe):
     config = run_config(tmp_path / "run", recipe, "timeout=300", *RECIPES[recipe], sites=2)
     assert deployment.submit(ROOT, config) is None

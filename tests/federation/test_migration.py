@@ -29,6 +29,7 @@ from fedfault.strategies.tiers.handover import (
     take_step,
 )
 from fedfault.strategies.tiers.migration import MAX_TRIES, STEPS, Ledger, anchor_party, edge_party
+from fedfault.strategies.tiers.survey import Sketches, Surveyor
 from tests.federation.test_grouping import sketch
 from tests.helpers import (
     WiretappedGrid,
@@ -67,9 +68,10 @@ class Protocol(RuleBasedStateMachine):
         )
         parties = [*map(edge_party, self.first), *map(anchor_party, "xy")]
         self.keys = {party: self.node(party).keys.public() for party in parties}
+        self.sketches = {anchor: self.sealed_sketches(anchor) for anchor in "xy"}
 
     def node(self, party):
-        return Node(party, self.folder / party, self.folder / f"{party}.json")
+        return Node(party, self.folder / party, self.folder / f"{party}.json", None)
 
     @rule(edge=st.sampled_from("abd"))
     def report(self, edge):
@@ -116,8 +118,25 @@ class Protocol(RuleBasedStateMachine):
         self.models += 2  # the target's model moves on between requests
         weights = {"w": np.array([float(self.models)])}
         return Request(
-            migration=migration, keys=self.keys, territories=TERRITORIES, weights=weights, windows=1
+            migration=migration,
+            keys=self.keys,
+            sketches=self.sketches[migration.source],
+            homes=self.first,
+            weights=weights,
+            windows=1,
         )
+
+    def sealed_sketches(self, anchor):
+        to = Surveyor(anchor=anchor, keys=self.keys[anchor_party(anchor)], round=1)
+        envelopes = {
+            edge: self.node(edge_party(edge)).keys.seal(
+                sketch([0, 1], SHIFTS[home] + 0.05 * (edge in "cf")), to.address("r", edge), to.keys
+            )
+            for edge, home in self.first.items()
+        }
+        senders = {edge: self.keys[edge_party(edge)] for edge in self.first}
+        shape = sketch([0, 1], 0).counts.shape
+        return Sketches(surveyor=to, shape=shape, envelopes=envelopes, senders=senders)
 
     def step(self, request):
         before = self.merged(request.migration.id)

@@ -14,13 +14,14 @@ from hypothesis import strategies as st
 
 import fedfault
 from fedfault import InputError
+from fedfault.errors import Refusal
 from fedfault.models.bayesian.gaussians import Gaussians
 from fedfault.models.bayesian.layers import Layers
 from fedfault.strategies.payloads import carries, unpacked
 from fedfault.strategies.rings.baton import Memory, Variances
 from fedfault.strategies.rings.itinerary import order_of, warm_up_of
 from fedfault.strategies.rings.ring_site import Leg, Passed, Reseal
-from fedfault.strategies.sealing import Keys, Refusal
+from fedfault.strategies.sealing import Keys
 from tests.helpers import (
     WiretappedGrid,
     command,

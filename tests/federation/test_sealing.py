@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedfault import InputError
+from fedfault.errors import Refusal
 from fedfault.models.discriminant import Linear
-from fedfault.strategies.sealing import Address, Keys, Refusal
+from fedfault.strategies.sealing import Address, Keys
 
 EDGE, ANCHOR, STRANGER = Keys.new(), Keys.new(), Keys.new()
 SECRET = Linear(weights=np.arange(12.0).reshape(3, 4), bias=np.ones(3))

@@ -15,8 +15,8 @@ from fedfault.strategies.panel import Panel
 from fedfault.strategies.payloads import carries, unpacked
 from tests.helpers import (
     WiretappedGrid,
-    deployed_nodes,
     findings,
+    open_nodes,
     rows_of,
     run_config,
     simulated_nodes,
@@ -163,8 +163,8 @@ def test_moments_are_of_windows_that_no_member_trained_on(tmp_path):
     assert abs(means[0] - means[1]) < np.sqrt(total.products[0, 0, 0] / total.counts[0])
 
 
-def test_a_deployed_site_sends_no_moments_of_few_windows(plants, tmp_path):
-    grid = WiretappedGrid(deployed_nodes(plants.history))
+def test_a_deployed_site_sends_no_moments_of_few_windows(plants, tmp_path, tmp_path_factory):
+    grid = WiretappedGrid(open_nodes(plants.history, tmp_path_factory.mktemp("policy")))
     grid.federate(run_config(tmp_path, "fedavg", "rounds=1", "stacker=true"))
     moments = [
         unpacked(r.content, LogitMoments) for r in grid.replies if carries(r.content, LogitMoments)

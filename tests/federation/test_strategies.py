@@ -38,6 +38,7 @@ def test_every_strategy_has_a_commented_recipe():
 def test_it_is_a_flower_strategy_that_learns_and_reports(plants, tmp_path, name):
     assert issubclass(STRATEGIES[name], Strategy)
     quick = {"rounds": 2, "local_epochs": 25} if name.startswith("ring") else {"rounds": 15}
+    quick = {} if name == "fedag" else quick
     run = fedfault.train(plants.history, tmp_path, strategy=name, settings=quick)
     score = run.evaluate(plants.later).macro_f1
     assert 0.25 < score < 0.55 if name == "local" or name.startswith("ring-") else score > 0.7

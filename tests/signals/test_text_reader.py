@@ -58,7 +58,7 @@ def test_any_dialect_reads_back_equal(
 
 
 def test_blocks_join_without_loss_and_errors_keep_their_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK_CHARACTERS", 50)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 50)
     np.testing.assert_array_equal(read_all(written(tmp_path, BODY))[1].T, VALUES)
     with pytest.raises(InputError, match="line 42: 'oops'"):
         read_all(written(tmp_path, "a,b\n" + BODY + "1.5,oops\n" + BODY))
@@ -92,7 +92,16 @@ def test_headers_give_names_and_units(tmp_path, head, channels):
         ("time", lambda n: (n + 50 * (n > 20)) / 100, None),  # a gap
         ("", lambda n: n, None),
         ("Sample", lambda n: n + 1, None),
-        ("stamp", lambda n: f"2024-01-05 10:00:{n / 100:06.3f}", None),
+        ("stamp", lambda n: f"2024-01-05 10:00:{n / 100:06.3f}", 100),
+        (
+            "When",
+            lambda n: f"05.01.2024 12:59:{59.9 + n / 100:06.3f}".replace("12:59:60", "01:00:00"),
+            100,
+        ),
+        ("When", lambda n: f"1/5/2024 9:15:{n // 4:02} PM", 4),
+        ("timestamp", lambda n: 1_704_448_800_000 + 2 * n, 500),
+        ("time", lambda n: (n + (n > 20)) / 100, None),  # one sample is missing
+        ("time", lambda n: round(n * 0.0013, 3), 764.706),  # too few digits, and no gap
         ("state", lambda n: "running", None),
     ],
 )
@@ -101,6 +110,55 @@ def test_time_index_and_text_columns_are_no_channels(tmp_path, heading, cell, ra
     found, signal = read_all(written(tmp_path, f"{heading},a,b\n{body}"))
     assert found.sample_rate == rate
     np.testing.assert_array_equal(signal.T, VALUES)
+
+
+@given(
+    marks=st.sampled_from([",.", ";,", "\t.", " ."]),
+    channels=st.integers(1, 20),
+    samples=st.sampled_from([40, 300, 9000]),
+    named=st.booleans(),
+    timed=st.booleans(),
+    trailing=st.booleans(),
+)
+def test_channels_in_rows_read_back_equal(
+    tmp_path, marks, channels, samples, named, timed, trailing
+):
+    values = np.random.default_rng(0).normal(size=(channels, samples)).round(5)
+    rows = [("time", np.arange(samples) / 500)] * timed + [
+        (f"c{n}", v) for n, v in enumerate(values)
+    ]
+    lines = [[name] * named + [str(v).replace(".", marks[1]) for v in row] for name, row in rows]
+    content = "".join(marks[0].join(line) + marks[0] * trailing + "\n" for line in lines)
+    found, signal = read_all(written(tmp_path, "A title\n" + content))
+    np.testing.assert_array_equal(signal, values)
+    assert (found.sample_rate, found.channels[0].name) == (
+        500 if timed else None,
+        "c0" if named else "ch1",
+    )
+
+
+def test_a_footer_a_trailing_time_column_and_a_stated_rate(tmp_path):
+    body = "".join(f"{a},{b},{n / 50},{n}\n" for n, (a, b) in enumerate(VALUES))
+    footer = "\nMean,0.1,0.2,0.3\n*** End of data\n"
+    found, signal = read_all(written(tmp_path, f"Sample rate: 50 Hz\na,b,c,d\n{body}{footer}"))
+    np.testing.assert_array_equal(signal.T, VALUES)
+    assert found.sample_rate == 50
+    thinned = read_all(written(tmp_path, f"Fs=500\na,b,time,n\n{body}"))[0]
+    assert (thinned.sample_rate, thinned.rate_doubt) == (
+        None,
+        "it states 500 Hz, and its time column gives 50 Hz",
+    )
+
+
+def test_uneven_steps_are_reported_and_jitter_is_not(tmp_path):
+    random = np.random.default_rng(0)
+    for times, fault in [
+        (np.arange(2000) + random.uniform(-0.4, 0.4, 2000), None),
+        (np.cumsum(np.linspace(1, 1.6, 2000)), "its time column has uneven steps"),
+    ]:
+        table = np.column_stack([times / 1000, random.normal(size=2000)])
+        np.savetxt(tmp_path / "a.csv", table, delimiter=",", header="time,a")
+        assert read_all(tmp_path / "a.csv")[0].time_fault == fault
 
 
 def test_a_signal_that_starts_by_rising_is_a_channel(tmp_path):
@@ -126,7 +184,11 @@ def test_a_signal_that_starts_by_rising_is_a_channel(tmp_path):
         ("a\tb\n" + "1,234\t987\n2,100\t1,005\n" * 9, "decimals or thousands"),
         ("a;b\n" + "1.234,5;2.100,25\n" * 9, "no columns of numbers|is not a number"),
         ("f [Hz],a\n" + "".join(f"{n / 2},1.5\n" for n in range(30)), "a spectrum"),
-        (",".join(["0.5"] * 300) + "\n", "the limit is 256"),
+        ((",".join(["0.5"] * 300) + "\n") * 400, "at most 256 channels"),
+        (("10:00:00," + ",".join(["0.5"] * 300) + "\n") * 4, "too many or timed"),
+        ("0.5," * 40 + ",1.5\n", "NaN or empty at sample 41"),
+        ("0.5," * 40 + "oops,1.5\n", "line 1, sample 41: 'oops'"),
+        (BODY + "End\n" + BODY, "line 41: has 1 value"),
     ],
 )
 def test_what_cannot_be_read_is_named(tmp_path, content, message):

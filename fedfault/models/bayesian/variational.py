@@ -57,7 +57,7 @@ def free_energy(
 
     The batch stands for all `windows`, so the KL term counts once an epoch and not once a batch.
     """
-    belief = _normal(prior[0], prior[1].sqrt())
+    belief: Any = _normal(prior[0], prior[1].sqrt())
 
     def model(features: Tensor, targets: Tensor) -> None:
         pyro.sample("targets", likelihood(pyro.sample("weights", belief), features), obs=targets)

@@ -6,12 +6,15 @@ from importlib import import_module
 from pathlib import Path
 
 from fedfault.errors import InputError
+from fedfault.signals.readers.limits import MAX_SAMPLES, require
 from fedfault.signals.recording import Recording
 
 # Readers are imported on use, so that nobody waits for the library of a format they lack.
 READERS = {
     ".csv": "text", ".tsv": "text", ".txt": "text", ".dat": "text", ".asc": "text",
-    ".mat": "mat",
+    ".lvm": "lvm", ".tdms": "tdms", ".uff": "uff", ".unv": "uff", ".uff58": "uff",
+    ".mat": "mat", ".h5": "hdf5", ".hdf5": "hdf5", ".parquet": "parquet",
+    ".xlsx": "excel", ".xlsm": "excel", ".xls": "excel",
     ".npy": "npy", ".npz": "npy",
     ".wav": "audio", ".flac": "audio",
 }  # fmt: skip
@@ -38,6 +41,12 @@ def open_recording(path: Path, patterns: Sequence[str] = ()) -> Iterator[Recordi
         recording = import_module(f"{__name__}.{reader}").read(path, patterns, resources)
         if recording.header.samples == 0:
             raise InputError(f"{path}: the file holds no samples. Copy or export it again.")
+        samples = recording.header.samples
+        require(
+            samples <= MAX_SAMPLES,
+            path,
+            f"has {samples:,} samples, and the limit is {MAX_SAMPLES:,}",
+        )
         yield recording
 
 
@@ -46,10 +55,11 @@ def reporting_damage(path: Path) -> Iterator[None]:
     """Around a format library's call: these raise almost anything on a damaged file."""
     try:
         yield
-    except (InputError, MemoryError, PermissionError):
+    except (InputError, PermissionError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
-    except Exception as error:
+    except BaseException as error:  # a panic in Rust is no Exception
+        cause = str(error)[:200] or type(error).__name__
         raise InputError(
-            f"{path}: truncated, damaged or not a {path.suffix} file ({error}). "
+            f"{path}: truncated, damaged or not a {path.suffix} file ({cause}). "
             "Copy or export it again."
         ) from error

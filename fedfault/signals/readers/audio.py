@@ -11,6 +11,7 @@ import soundfile
 from fedfault.codec import Array
 from fedfault.signals.channels import select
 from fedfault.signals.readers import reporting_damage
+from fedfault.signals.readers.limits import require_few_channels
 from fedfault.signals.recording import Channel, Header, Recording
 
 # libsndfile reads a cut WAV as a shorter one, and says so only in its log.
@@ -26,6 +27,7 @@ def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording
             raise EOFError(f"{sizes[2]} of {sizes[1]} bytes of samples are there")
     channels = [Channel.unnamed(position) for position in range(sound.channels)]
     chosen = select(channels, patterns, path)
+    require_few_channels(len(chosen), path)
 
     def load(start: int, stop: int) -> Array:
         with reporting_damage(path):

@@ -13,9 +13,13 @@ from fedfault.signals import units
 SEPARATORS = ("\t", ";", "|", ",", " ")  # those least likely to occur inside a cell come first
 MISSING = ("", "NA", "N/A", "#N/A", "null", "NULL")
 
-_NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.I)
-_STAMP = re.compile(r"\d{1,4}([-./])\d{1,2}\1\d{2,4}(?:[T ][\d:.,+Z APM-]+)?|\d+:\d\d[\d:., APM]*")
+NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.I)
+_STAMP = re.compile(
+    r"\d{1,4}([-./])(?:\d{1,2}|[A-Za-z]{3})\1\d{2,4}(?:[T _]+[\d:.,+ZUTC APM-]+)?"
+    r"|\d+:\d\d[\d:., APM]*"
+)
 _BEGINS_AS_NUMBER = re.compile(r"[-+]?[.,]?\d")
+_ERROR = re.compile(r"#[A-Z/0]+[!?]|[-+.,]\W*$")  # a spreadsheet's, or a number that was cut
 _SAMPLE_LINES = 30
 
 
@@ -25,6 +29,8 @@ class Dialect:
     decimal: str = "."
     width: int = 0  # cells in a row, not counting empty ones at its end
     numeric: tuple[int, ...] = ()  # the columns that hold numbers
+    clock: tuple[int, ...] = ()  # the column of timestamps, if there is one
+    remarks: bool = False  # whether anything may follow a row's cells
     first_row: int = 0  # lines before the data
     headings: tuple[tuple[str | None, str | None], ...] = ()  # name and unit per numeric column
 
@@ -40,6 +46,20 @@ class Dialect:
         while cells and not cells[-1]:
             cells.pop()
         return cells
+
+    def line(self, cells: Sequence[str]) -> str:
+        quoted = (f'"{cell}"' if self.separator in cell else cell for cell in cells)
+        return self.separator.join(quoted) + "\n"
+
+    def is_footer(self, line: str) -> bool:
+        """Whether a line at the end is empty, a remark or a summary, and no damaged row."""
+        first = next(filter(None, cells := self.cells(line)), None)
+        if first is None:
+            return True
+        worded = not (_BEGINS_AS_NUMBER.match(first) or NUMBER.fullmatch(first) or first in MISSING)
+        # Where rows begin with a word anyway, only a line without any number is none of them.
+        begins_with_words = 0 not in self.numeric and not self.clock
+        return worded and not _ERROR.match(first) and not (begins_with_words and _has_number(cells))
 
 
 def sniff(lines: Sequence[str], path: Path) -> Dialect:
@@ -58,13 +78,14 @@ def sniff(lines: Sequence[str], path: Path) -> Dialect:
             f"{path}: found no columns of numbers. Save one row per sample and one column per "
             "channel, with no units or thousands separators in the cells."
         )
-    dialect = replace(dialect, width=width, numeric=numeric)
+    stamps = [n for n, cell in enumerate(rows[0]) if ":" in cell and _STAMP.fullmatch(cell)]
+    dialect = replace(dialect, width=width, numeric=numeric, clock=tuple(stamps[:1]))
     dialect = _locate_data(dialect, lines)
     sample = [dialect.cells(line) for line in lines[dialect.first_row :][:500]] + rows
     if dialect.separator == "," and _could_be_decimal_commas(dialect, sample, path):
         return _locate_data(Dialect("\0", ",", width=1, numeric=(0,)), lines)
     numbers = [row[i] for row in sample for i in dialect.numeric if i < len(row)]
-    return replace(dialect, decimal=_decimal_mark(numbers, path))
+    return replace(dialect, decimal=decimal_mark(numbers, path))
 
 
 def _numeric_columns(rows: Sequence[Sequence[str]], strict: bool = True) -> tuple[int, ...]:
@@ -72,7 +93,7 @@ def _numeric_columns(rows: Sequence[Sequence[str]], strict: bool = True) -> tupl
     numeric = []
     for position, column in enumerate(zip(*rows, strict=True)):
         cells = [cell for cell in column if cell not in MISSING and not _STAMP.fullmatch(cell)]
-        if 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells):
+        if 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > len(cells):
             numeric.append(position)
         elif 2 * sum(bool(_BEGINS_AS_NUMBER.match(cell)) for cell in cells) > len(cells):
             if strict:
@@ -102,7 +123,7 @@ def _locate_data(dialect: Dialect, lines: Sequence[str]) -> Dialect:
     headings = _headings(dialect, above)
     # A named column that is empty further down is a channel with holes, not padding.
     start = dialect.cells(lines[first_row])[: dialect.width]
-    numeric = sorted({*dialect.numeric, *(i for i, c in enumerate(start) if _NUMBER.fullmatch(c))})
+    numeric = sorted({*dialect.numeric, *(i for i, c in enumerate(start) if NUMBER.fullmatch(c))})
     return replace(
         dialect,
         first_row=first_row,
@@ -113,7 +134,7 @@ def _locate_data(dialect: Dialect, lines: Sequence[str]) -> Dialect:
 
 def _is_data(dialect: Dialect, cells: Sequence[str]) -> bool:
     values = [cells[i] for i in dialect.numeric if i < len(cells) and cells[i] not in MISSING]
-    return len(cells) >= dialect.width and bool(values) and all(map(_NUMBER.fullmatch, values))
+    return len(cells) >= dialect.width and bool(values) and all(map(NUMBER.fullmatch, values))
 
 
 def _numbers_the_columns(dialect: Dialect, lines: Sequence[str]) -> bool:
@@ -132,7 +153,7 @@ def _has_number(cells: Sequence[str]) -> bool:
 
 def _is_damaged_data(dialect: Dialect, cells: Sequence[str]) -> bool:
     """Whether the line above the first sound row is a row too, and no header."""
-    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
     mostly = len(cells) == dialect.width and 2 * len(numbers) >= len(cells)
     return mostly and not all(map(str.isdigit, numbers))
 
@@ -158,7 +179,7 @@ def _as_header(dialect: Dialect, cells: list[str]) -> list[str]:
     cells = [cells[0].lstrip("#% ") or cells[0], *cells[1:]]
     if dialect.separator != " ":
         return cells
-    if any(map(_NUMBER.fullmatch, cells)):  # words and a number are a title, such as "Pump 3"
+    if any(map(NUMBER.fullmatch, cells)):  # words and a number are a title, such as "Pump 3"
         return []
     # Between spaces, a comment mark is no column and a bracketed unit belongs to its name.
     return re.findall(r"\S+(?: [\[(][^\])]*[\])])?", " ".join(cells).lstrip("#% "))
@@ -184,8 +205,8 @@ def _could_be_decimal_commas(dialect: Dialect, rows: list[list[str]], path: Path
     )
 
 
-def _decimal_mark(numbers: Sequence[str], path: Path) -> str:
-    commas = [cell for cell in numbers if "," in cell and _NUMBER.fullmatch(cell)]
+def decimal_mark(numbers: Sequence[str], path: Path) -> str:
+    commas = [cell for cell in numbers if "," in cell and NUMBER.fullmatch(cell)]
     grouped = all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in commas)
     if commas and grouped and any(re.fullmatch(r"[-+]?\d{3}", cell) for cell in numbers):
         raise InputError(

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from io import BytesIO
+from math import prod
 from pathlib import Path
 from tempfile import TemporaryFile
+from threading import Lock
 from typing import IO, Literal
 from zipfile import ZipFile
 
@@ -15,11 +17,12 @@ from numpy.lib import format as npy_format
 
 from fedfault.codec import Array
 from fedfault.signals.readers import reporting_damage
+from fedfault.signals.readers.limits import require_unpackable, unzipped_size
 from fedfault.signals.readers.variables import Variable, from_variables
 from fedfault.signals.recording import Recording
 
+_PARSING = Lock()  # headers go through `ast`, which in Python 3.11 fails now and then in threads
 _IN_MEMORY = 2**24  # bytes; a larger archive is unpacked to disk
-_MAX_EXPANSION = 1000  # DEFLATE reaches this ratio only on constant data
 
 
 def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording:
@@ -34,9 +37,7 @@ def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording
 def _unpack(path: Path, spool: IO[bytes]) -> dict[str, Variable]:
     variables: dict[str, Variable] = {}
     with ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-        if size > max(2**30, _MAX_EXPANSION * path.stat().st_size):
-            raise ValueError(f"it would expand to {size} bytes")
+        require_unpackable(path, size := unzipped_size(archive), loaded=False)
         for member in archive.namelist():
             if size < _IN_MEMORY:
                 variables |= _variables(member.removesuffix(".npy"), BytesIO(archive.read(member)))
@@ -53,18 +54,26 @@ def _variables(name: str, file: IO[bytes]) -> dict[str, Variable]:
     """The array at the file's position, or the fields of a structured one."""
     old = npy_format.read_magic(file) == (1, 0)
     read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
-    shape, fortran, dtype = read_header(file)
+    with _PARSING:
+        shape, fortran, dtype = read_header(file)
     if dtype.hasobject or 0 in shape:
         return {}
     offset = file.tell()
     order: Literal["F", "C"] = "F" if fortran else "C"
 
-    def load(field: str | None) -> Array:
+    def take(field: str | None, index: tuple[int | slice, ...]) -> Array:
+        """Mapped anew for every block, so that its pages do not pile up."""
         if isinstance(file, BytesIO):
             array = np.ndarray(shape, dtype, file.getvalue(), offset, order=order)
         else:
             array = np.asarray(np.memmap(file, dtype, "r", offset, shape, order))
-        return array if field is None else array[field]
+        return np.asarray((array if field is None else array[field])[index])
 
-    fields = {field: field for field in dtype.names} if dtype.names else {name: None}
-    return {key: partial(load, field) for key, field in fields.items()}
+    if offset + dtype.itemsize * prod(shape) > file.seek(0, 2):
+        raise EOFError("its array is cut short")
+    if not dtype.names:
+        return {name: Variable(shape, dtype.kind, partial(take, None))}
+    return {
+        field: Variable(shape + dtype[field].shape, dtype[field].base.kind, partial(take, field))
+        for field in dtype.names
+    }

@@ -1,141 +1,122 @@
-"""Delimited text, parsed block by block into a temporary file of numbers."""
+"""Delimited text with a row per sample, parsed block by block."""
 
 import csv
-import re
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
+from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryFile
-
-import numpy as np
-import pyarrow
-import pyarrow.csv
+from typing import BinaryIO, TextIO
 
 from fedfault.codec import Array
 from fedfault.errors import InputError
-from fedfault.signals.readers.columns import Column, from_columns, require_few_channels
-from fedfault.signals.readers.dialect import MISSING, Dialect, sniff
+from fedfault.signals.readers import transposed
+from fedfault.signals.readers.columns import from_columns
+from fedfault.signals.readers.dialect import Dialect, sniff
+from fedfault.signals.readers.fields import entries_in, stated_timing
+from fedfault.signals.readers.rows import MAX_LINE, parse
+from fedfault.signals.readers.spool import Series, Spool
+from fedfault.signals.readers.time_axis import Column
 from fedfault.signals.recording import Recording
 from fedfault.spreadsheet import text_of
 
-_BLOCK_CHARACTERS = 2**22
-MAX_LINE = 2**16
+BLOCK_BYTES = 2**23
+_HEAD_CHARACTERS = 4 * MAX_LINE
+_FOOTER_LINES = 20
 
 
 def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording:
-    spool = resources.enter_context(TemporaryFile())  # noqa: SIM115
+    return from_text(resources.enter_context(text_of(path)), path, patterns, resources)
+
+
+def from_text(file: TextIO, path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording:
+    """`path` names the text in messages."""
+    head = file.read(_HEAD_CHARACTERS)
+    lines, whole = head.split("\n"), len(head) < _HEAD_CHARACTERS
     try:
-        dialect = _sniff_head(path)
-        require_few_channels(len(dialect.numeric), path)
-        rows = 0
-        for block in _blocks(path, dialect):
-            spool.write(block.tobytes())
-            rows += len(block)
+        if transposed.applies(lines, whole):
+            file.seek(0)
+            return transposed.from_lines(file, path, patterns, Spool(resources))
+        lines = lines if whole else lines[:-1]
+        if not lines or max(map(len, lines)) > MAX_LINE:
+            raise InputError(
+                f"{path}: a line is longer than {MAX_LINE} characters. "
+                "Save one row per sample and one column per channel."
+            )
+        dialect = sniff(lines, path)
+        try:
+            columns = spooled(_blocks(file, dialect), dialect, path, resources, None)
+        except InputError:  # counting lines takes time, so it is done only to name one
+            columns = spooled(
+                _blocks(file, dialect), dialect, path, resources, dialect.first_row + 1
+            )
     except csv.Error as error:
         raise InputError(f"{path}: not delimited text ({error}). Export it again.") from error
-    spool.flush()
-
-    def load(position: int, start: int, stop: int) -> Array:
-        table = np.memmap(spool, np.float64, "r", shape=(rows, len(dialect.numeric)))
-        return np.asarray(table[start:stop, position])
-
-    return from_columns(path, columns_of(dialect, rows, load), patterns)
+    stated = stated_timing(entries_in(line[:200] for line in lines[: dialect.first_row]))
+    return from_columns(path, columns, patterns, stated)
 
 
-def columns_of(dialect: Dialect, rows: int, load: Callable[[int, int, int], Array]) -> list[Column]:
-    return [
-        Column(name, unit, rows, partial(load, position))
-        for position, (name, unit) in enumerate(dialect.headings)
-    ]
+def spooled(
+    blocks: Iterable[bytes], dialect: Dialect, path: Path, resources: ExitStack, line: int | None
+) -> list[Column]:
+    """`line` is the number of the first, if lines are to be counted."""
+    spool = Spool(resources)
+    table = [Series(spool) for _ in (*dialect.numeric, *dialect.clock)]
+    for block in blocks:
+        for series, pieces in zip(table, parse(block, dialect, path, line or 1), strict=True):
+            for piece in pieces:
+                series.append(piece)
+        line = line and line + block.count(b"\n")
+    return columns_of(dialect, len(table[0]), [series.load for series in table])
 
 
-def parse(text: str, dialect: Dialect, path: Path, first_line: int) -> Array:
-    block = _parse_quickly(text, dialect)
-    return _parse_by_line(text, dialect, path, first_line) if block is None else block
+def columns_of(
+    dialect: Dialect, rows: int, loads: Sequence[Callable[[int, int], Array | list[Array]]]
+) -> list[Column]:
+    numbers = zip(dialect.headings, loads, strict=False)
+    clocks = [Column("time", "s", rows, loads[-1], clock=True) for _ in dialect.clock]
+    return [*(Column(name, unit, rows, load) for (name, unit), load in numbers), *clocks]
 
 
-def _sniff_head(path: Path) -> Dialect:
-    with text_of(path) as file:
-        lines = file.read(4 * MAX_LINE).split("\n")
-        if file.read(1):
-            lines.pop()  # cut short
-    if not lines or max(map(len, lines)) > MAX_LINE:
-        raise InputError(
-            f"{path}: a line is longer than {MAX_LINE} characters. "
-            "Save one row per sample and one column per channel."
-        )
-    return sniff(lines, path)
+def _blocks(file: TextIO, dialect: Dialect) -> Iterator[bytes]:
+    file.seek(0)
+    for _ in range(dialect.first_row):
+        file.readline()
+    # Loggers append summary values to the first row, and to no other.
+    yield dialect.line(dialect.cells(file.readline())[: dialect.width]).encode()
+    for block, following in pairwise(_rest(file, dialect.first_row + 1)):
+        yield block if following else _without_footer(block, dialect)
 
 
-def _blocks(path: Path, dialect: Dialect) -> Iterator[Array]:
-    with text_of(path) as file:
-        for _ in range(dialect.first_row):
-            file.readline()
-        # Loggers append summary values to the first row, and to no other.
-        first = dialect.cells(file.readline())[: dialect.width]
-        yield np.array([_numbers(first, dialect, f"{path}, line {dialect.first_row + 1}")])
-        line_number = dialect.first_row + 2
-        while text := file.read(_BLOCK_CHARACTERS) + file.readline(MAX_LINE):
-            yield parse(text, dialect, path, line_number)
-            line_number += text.count("\n")
+def _rest(file: TextIO, skipped: int) -> Iterator[bytes]:
+    """Whole lines, and at last nothing. Digits need no decoding where a byte is a character."""
+    if not file.encoding.startswith("utf_16") and file.newlines in ("\n", "\r\n"):
+        raw = file.buffer
+        raw.seek(0)
+        for _ in range(skipped):
+            raw.readline()
+        while length := _block_length(raw):
+            yield raw.read(length)
+    else:
+        while text := file.read(BLOCK_BYTES) + file.readline(MAX_LINE):
+            yield text.encode()
+    yield b""
 
 
-def _parse_quickly(text: str, dialect: Dialect) -> Array | None:
-    """Parse a regular block with Arrow; None if any line needs a closer look."""
-    separator = dialect.separator.replace("\0", "\x1f")
-    if separator == " " and re.search(r"\t|  |^ | $", text[:MAX_LINE], re.MULTILINE):
-        text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
-    try:
-        table = pyarrow.csv.read_csv(
-            pyarrow.py_buffer(text.encode()),
-            pyarrow.csv.ReadOptions(autogenerate_column_names=True),
-            pyarrow.csv.ParseOptions(delimiter=separator),
-            pyarrow.csv.ConvertOptions(
-                column_types={f"f{position}": pyarrow.float64() for position in dialect.numeric},
-                decimal_point=dialect.decimal,
-                null_values=[""],
-            ),
-        )
-    except pyarrow.ArrowInvalid:
-        return None
-    if (
-        table.num_columns < dialect.width
-        or any(column.null_count < len(column) for column in table.columns[dialect.width :])
-        or any(table.column(position).null_count for position in dialect.numeric)
-    ):
-        return None
-    return np.asarray(table.select(dialect.numeric).combine_chunks().to_batches()[0].to_tensor())
+def _block_length(raw: BinaryIO) -> int:
+    """Up to the end of a line."""
+    start = raw.tell()
+    raw.seek(BLOCK_BYTES, os.SEEK_CUR)
+    raw.readline(MAX_LINE)
+    end = min(raw.tell(), raw.seek(0, os.SEEK_END))
+    return end - raw.seek(start)
 
 
-def _parse_by_line(text: str, dialect: Dialect, path: Path, first_line: int) -> Array:
-    rows = [
-        _numbers(cells, dialect, f"{path}, line {number}")
-        for number, line in enumerate(text.split("\n"), first_line)
-        if (cells := dialect.cells(line))
-    ]
-    return np.array(rows, np.float64).reshape(-1, len(dialect.numeric))
-
-
-def _numbers(cells: Sequence[str], dialect: Dialect, place: str) -> list[float]:
-    if len(cells) <= dialect.numeric[-1] or any(map(_is_number, cells[dialect.width :])):
-        raise InputError(
-            f"{place}: has {len(cells)} value(s) where other lines have {dialect.width}. "
-            "The file is truncated or damaged: repair or delete that line."
-        )
-    numbers = []
-    for position in dialect.numeric:
-        cell = cells[position]
-        spelt = cell.translate({44: ".", 46: ","}) if dialect.decimal == "," else cell
-        try:
-            numbers.append(np.nan if cell in MISSING else float(spelt))
-        except ValueError:
-            raise InputError(
-                f"{place}: '{cell[:40]}' is not a number with the decimal mark "
-                f"'{dialect.decimal}'. Repair or delete that line."
-            ) from None
-    return numbers
-
-
-def _is_number(cell: str) -> bool:
-    return cell.lstrip("+-.")[:1].isdigit()
+def _without_footer(block: bytes, dialect: Dialect) -> bytes:
+    end = len(block)
+    for _ in range(_FOOTER_LINES):
+        start = block.rfind(b"\n", 0, max(end - 1, 0)) + 1
+        if not dialect.is_footer(block[start:end].decode(errors="replace")):
+            break
+        end = start
+    return block[:end]

@@ -7,10 +7,11 @@ from typing import Literal
 import numpy as np
 
 from fedfault.codec import Array, Payload
+from fedfault.errors import Refusal
 from fedfault.models.bayesian.gaussians import Gaussians, damped, without
 from fedfault.models.bayesian.layers import Layers
 from fedfault.strategies.payloads import flaw_of
-from fedfault.strategies.sealing import Address, Envelope, PublicKeys, Refusal
+from fedfault.strategies.sealing import Address, Envelope, PublicKeys
 from fedfault.strategies.site import Site
 
 Cargo = Literal["posterior", "channels", "variances"]

@@ -131,7 +131,8 @@ class BayesianStrategy(NeuralStrategy):
     ) -> BayesianMetrics | None:
         if not (insights := [result.insight for result in results if result.insight]):
             return None
-        total = Insight.total(insights)
+        if not (total := Insight.total(insights)).sites:
+            return None
         roc, intervals = total.beliefs.by_class(self.briefing.classes)
         return BayesianMetrics(
             roc=roc,
@@ -139,8 +140,8 @@ class BayesianStrategy(NeuralStrategy):
             channels=[
                 ChannelImportance(
                     name=channel.name,
-                    published=total.published[n] / len(insights),
-                    evidence=total.evidence[n] / len(insights),
+                    published=total.published[n] / total.sites,
+                    evidence=total.evidence[n] / total.sites,
                     permutation=total.falls[n] / total.shuffled if total.shuffled else None,
                     passed=n in passed,
                 )

@@ -11,11 +11,11 @@ from flwr.serverapp import Grid
 
 from fedfault.codec import Payload
 from fedfault.diagnosis.beliefs import BayesianMetrics, Hop
-from fedfault.diagnosis.model import Classifier, Model
-from fedfault.diagnosis.run_folder import RunRecord
+from fedfault.diagnosis.model import Classifier
 from fedfault.errors import InputError, RunError
 from fedfault.models.bayesian.gaussians import Gaussians
 from fedfault.models.site_networks import Withheld
+from fedfault.strategies.delivery import models_folder
 from fedfault.strategies.payloads import LOSS, SiteValidation, carrying, sound, to_record, unpacked
 from fedfault.strategies.recipe import Recipe
 from fedfault.strategies.rings.baton import Baton, Link
@@ -115,7 +115,8 @@ class Ring(RingSite):
 
     def classifier(self, arrays: ArrayRecord) -> Classifier:
         released = Course.of(arrays).released
-        return self.released(released) if released else Withheld(folder=self.models_folder)
+        folder = models_folder(self.briefing.whole_run)
+        return self.released(released) if released else Withheld(folder=folder)
 
     def released(self, weights: Mapping[str, Gaussians]) -> Classifier:
         return self.posterior(weights[""])
@@ -127,11 +128,11 @@ class Ring(RingSite):
         hops = [] if self.simulation_only else course.hops
         return self.findings(results, course.curves, course.channels or [], hops)
 
-    def deliver(self, arrays: ArrayRecord, model: Model, record: RunRecord) -> None:
-        if not self.recipe.release:
-            endings = Course.of(arrays).endings.items()
-            messages = [self.message(s, "query.strategy", e, model, record) for s, e in endings]
-            self.cloud.exchange(messages, lambda reply: None, None)
+    def parcel_for(self, site: str, arrays: ArrayRecord) -> list[Payload] | None:
+        if self.recipe.release:
+            return []
+        ending = Course.of(arrays).endings.get(site)
+        return [ending] if ending else None
 
     def message(self, site: str, kind: str, *payloads: Payload) -> Message:
         node = next(node for node, name in self.sites.items() if name == site)

@@ -1,19 +1,15 @@
 """What the cloud asks of a ring's site, and how the site answers."""
 
-import logging
 from typing import ClassVar
-from urllib.parse import quote
 
 import numpy as np
 from flwr.app import RecordDict
 
 from fedfault.codec import Payload
-from fedfault.diagnosis.model import Classifier, Model
-from fedfault.diagnosis.run_folder import RunFolder, RunRecord
+from fedfault.diagnosis.model import Classifier
 from fedfault.errors import RunError
 from fedfault.models.bayesian.gaussians import Gaussians
 from fedfault.models.bayesian.importance import important
-from fedfault.signals.cache import key_of
 from fedfault.signals.table import TRAIN
 from fedfault.strategies.payloads import RoundCheck, SiteValidation, carries, carrying, unpacked
 from fedfault.strategies.rings.baton import Baton, Cargo, Link, Memory, Runner
@@ -59,10 +55,6 @@ class Ending(Payload):
 class RingSite(BayesianStrategy):
     cargo: ClassVar[Cargo] = "posterior"
 
-    @property
-    def models_folder(self) -> str:
-        return f"models/{key_of(self.briefing.run_id)[:12]}"
-
     def train_at_site(self, site: Site, content: RecordDict) -> RecordDict:
         leg, runner = unpacked(content, Leg), self._runner(site)
         before = site.load(leg.based_on, Memory) if leg.based_on else None
@@ -86,8 +78,6 @@ class RingSite(BayesianStrategy):
         return carrying(Passed(link=link, loss=loss, windows=windows), curve, check)
 
     def answer_at_site(self, site: Site, content: RecordDict) -> Payload:
-        if carries(content, Model):
-            self._keep_model(site, content)
         if not carries(content, Reseal):
             return site.keys.public()
         asked, runner = unpacked(content, Reseal), self._runner(site)
@@ -101,6 +91,9 @@ class RingSite(BayesianStrategy):
 
     def validate_at_site(self, site: Site, content: RecordDict) -> SiteValidation:
         return self.validation_of(site, self._final(site, content))
+
+    def withheld_at_site(self, site: Site, content: RecordDict) -> Classifier:
+        return self.posterior(self._final(site, content))
 
     def chosen_channels(self, site: Site, posterior: Gaussians) -> list[int]:
         rule = self.recipe.importance
@@ -117,16 +110,6 @@ class RingSite(BayesianStrategy):
         if ending.link:
             return self._runner(site).open(ending.link)
         return site.load(ending.hop, Memory).posterior
-
-    def _keep_model(self, site: Site, content: RecordDict) -> None:
-        """The cloud's model with the weights that it never gets, as a run to predict with."""
-        classifier: Classifier = self.posterior(self._final(site, content))
-        model = unpacked(content, Model).model_copy(update={"classifier": classifier})
-        name = f"site-{quote(site.name, safe='')}"[:200]
-        folder = RunFolder(site.folder.parent / self.models_folder / name)
-        folder.write("model.safetensors", model.to_bytes())
-        folder.write_record(unpacked(content, RunRecord).model_copy(update={"status": "complete"}))
-        logging.getLogger(__name__).info("The model of %s is in %s.", site.name, folder.path)
 
     def _runner(self, site: Site) -> Runner:
         return Runner(site, self.briefing.run_id, self.layers)

@@ -6,6 +6,7 @@ import numpy as np
 from flwr.app import ConfigRecord, MetricRecord, RecordDict
 
 from fedfault.codec import Array, Payload
+from fedfault.errors import Refusal
 from fedfault.signals.cache import key_of
 from fedfault.strategies.cloud import Update
 from fedfault.strategies.exact import Exact
@@ -18,7 +19,7 @@ from fedfault.strategies.payloads import (
     from_record,
     to_record,
 )
-from fedfault.strategies.sealing import Address, Envelope, PublicKeys, Refusal
+from fedfault.strategies.sealing import Address, Envelope, PublicKeys
 from fedfault.strategies.site import Anchor
 
 Within = FedAvg | Exact
@@ -31,13 +32,14 @@ class Task(Payload):
     keys: PublicKeys  # the anchor's
     round: int
     group: list[str]  # its edges
+    least: int  # the fewest updates that the edges' policies allow in a total
     specialists: list[int] = []  # the classes, where it concerns only some of the model
 
     def address(self, run: str, edge: str) -> Address:
         return Address(
             run=run,
             round=self.round,
-            purpose=f"update {key_of(self.group, self.specialists)}",
+            purpose=f"update {key_of(self.group, self.least, self.specialists)}",
             sender=f"edge {edge}",
             recipient=f"anchor {self.anchor}",
         )
@@ -106,9 +108,7 @@ def aggregate_at(anchor: Anchor, order: Order, within: Within) -> Aggregate:
     within.state = {name: values.copy() for name, values in order.state.items()}
     within.sites = dict(enumerate(task.group))
     updates, left_out = _opened(anchor, task, order, within)
-    least = max(
-        anchor.min_group, within.recipe.min_group, within.needs_every_site * len(task.group)
-    )
+    least = max(anchor.min_group, task.least, within.needs_every_site * len(task.group))
     if len(updates) < least:
         refusal = f"it needs {least} sound updates, and got {len(updates)}"
         return Aggregate(task=task, refusal=refusal, left_out=left_out)

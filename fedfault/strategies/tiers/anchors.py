@@ -23,8 +23,8 @@ from fedfault.strategies.payloads import (
 from fedfault.strategies.tiers.aggregation import Task
 from fedfault.strategies.tiers.anchor_models import AnchorModel, Tiers, mean_of, total_of
 from fedfault.strategies.tiers.edge import Edge
-from fedfault.strategies.tiers.grouping import Grouping
 from fedfault.strategies.tiers.migrator import Migrator
+from fedfault.strategies.tiers.survey import Question
 from fedfault.strategies.tiers.tiered import Work
 
 MERGED = "merged"
@@ -39,10 +39,8 @@ class Anchors(Edge):
     ) -> Iterable[Message]:
         tiers, every = Tiers.of(arrays), self.recipe.merge_every
         self._migrator = Migrator(self, tiers.ledger)
-        self._edges, anchors = self.present(server_round)
-        sketches = {name: self.enrolled[node].sketch for name, node in self._edges.items()}
-        self._grouping = Grouping({k: v for k, v in sketches.items() if v}, self.least)
-        self._merged, self._models = tiers.merged, self._regrouped(server_round, tiers, [*anchors])
+        self._edges = self.present(server_round)[0]
+        self._merged, self._models = tiers.merged, self._regrouped(server_round, tiers)
         homes = {edge: name for name, model in self._models.items() for edge in model.edges}
         self._migrator.ledger = tiers.ledger.model_copy(update={"homes": homes})
         self.work, messages = [], []
@@ -89,10 +87,14 @@ class Anchors(Edge):
         self, arrays: ArrayRecord, results: Mapping[str, SiteValidation]
     ) -> Prototypes | None:
         """The encoder is refreshed after the last round."""
+        groups = {name: model.edges for name, model in Tiers.of(arrays).anchors.items()}
+        if self.briefing.terms.masked:  # there is only one total
+            groups = {"": [*results]}
         sums = {
-            name: ClassTotals.total(parts)
-            for name, model in Tiers.of(arrays).anchors.items()
-            if (parts := [own for edge in model.edges if (own := results[edge].embeddings)])
+            name: total
+            for name, edges in groups.items()
+            if (parts := [own for edge in edges if (own := results[edge].embeddings)])
+            if (total := ClassTotals.total(parts)).groups
         }
         encoder = self.within().classifier(Tiers.of(arrays).lead(self.recipe.merge_every))
         if self.recipe.members or not (sums and isinstance(encoder, Network)):
@@ -134,13 +136,22 @@ class Anchors(Edge):
     def topology(self, arrays: ArrayRecord) -> list[AnchorMetrics]:
         return Tiers.of(arrays).topology()
 
-    def _regrouped(self, number: int, tiers: Tiers, live: list[str]) -> dict[str, AnchorModel]:
+    def _regrouped(self, number: int, tiers: Tiers) -> dict[str, AnchorModel]:
         models = dict(tiers.anchors)
         before = {name: model.edges for name, model in models.items()}
-        joined = any(name not in models or models[name].lost for name in live)
-        groups = self._grouping.assign(
-            live, self.cloud.wishes | tiers.ledger.chosen, before, afresh=joined
-        )
+        answer = None
+        while not answer:
+            live = [*self.anchors_left(number)]
+            question = Question(
+                edges=[*self._edges],
+                least=self.least,
+                anchors=live,
+                before=before,
+                wishes=self.cloud.wishes | tiers.ledger.chosen,
+                afresh=any(name not in models or models[name].lost for name in live),
+            )
+            answer = self.survey(number, question)
+        groups = answer.by_anchor
         homes = {edge: name for name, edges in before.items() for edge in edges}
         for name in sorted({*models, *live}):
             model, edges = models.get(name, AnchorModel()), groups.get(name, [])
@@ -165,7 +176,8 @@ class Anchors(Edge):
     ) -> list[Message]:
         """Add an anchor's work to the round's, and give the messages to its edges."""
         keys = self.enrolled[self.anchors_left(number)[anchor]].keys
-        task, within = Task(anchor=anchor, keys=keys, round=number, group=group), self.within()
+        least, within = self.briefing.terms.min_group, self.within()
+        task = Task(anchor=anchor, keys=keys, round=number, group=group, least=least)
         within.adopt(arrays := to_record(start))
         within.state, within.sites = dict(state), {self._edges[edge]: edge for edge in group}
         content = within.content(number, arrays, ConfigRecord())
@@ -187,7 +199,12 @@ class Anchors(Edge):
             while group := models[lost].edges:
                 number, self.work = number + 1, []
                 others = {name: models[name].edges for name in self.anchors_left(number)}
-                name = self._grouping.nearest(group, others)
+                question = Question(
+                    edges=[*self._edges], least=0, anchors=[*others], before=others, together=group
+                )
+                if not (answer := self.survey(number, question)):
+                    continue
+                [name] = answer.by_anchor
                 self.converse(1, self._plan(number, name, group, {}, {}))
                 if aggregate := self.aggregates.get(name):
                     arrays = total_of([models[name].arrays, aggregate.arrays])

@@ -19,9 +19,11 @@ from fedfault.strategies.payloads import (
     unpacked,
 )
 from fedfault.strategies.refit import embedding_sums
+from fedfault.strategies.sealing import Envelope
 from fedfault.strategies.site import Site
 from fedfault.strategies.tiers.aggregation import SealedUpdate, Task
 from fedfault.strategies.tiers.drift_watch import DriftWatch, Tidings
+from fedfault.strategies.tiers.survey import Surveyor
 from fedfault.strategies.tiers.tiered import Enrolment, Tasks, Tiered
 
 
@@ -46,11 +48,14 @@ class Edge(Tiered):
             self._watch.advance(task.round, unpacked(content, Tidings), model)
         return self._watch.site()
 
-    def answer_at_site(self, site: Site, content: RecordDict) -> Enrolment:
+    def answer_at_site(self, site: Site, content: RecordDict) -> Enrolment | Envelope:
+        if not carries(content, Surveyor):
+            return Enrolment(keys=site.keys.public())
         sketch = Sketch.of(
             self._watch.present().chunks(ALL if self.of_sums else TRAIN), self.classes, self.shape
         )
-        return Enrolment(keys=site.keys.public(), sketch=sketch)
+        to = unpacked(content, Surveyor)
+        return site.keys.seal(sketch, to.address(self.briefing.run_id, site.name), to.keys)
 
     def train_at_site(self, site: Site, content: RecordDict) -> RecordDict:
         [task], within = unpacked(content, Tasks).tasks, self.within()

@@ -10,11 +10,15 @@ from fedfault.signals.sketch import Sketch
 Group = tuple[str, ...]
 
 
+class Unsurveyed(Exception):
+    """The answer depends on a sketch that is not at hand."""
+
+
 class Grouping:
-    def __init__(self, sketches: Mapping[str, Sketch], least: int) -> None:
+    def __init__(self, sketches: Mapping[str, Sketch | None], least: int) -> None:
         """`sketches` has every edge that is present, and `least` is the smallest group allowed."""
         self.sketches, self.least = sketches, least
-        self._pooled = cache(lambda group: Sketch.total([sketches[edge] for edge in group]))
+        self._pooled = cache(lambda group: Sketch.total([*map(self._sketch, group)]))
         self._distance = cache(lambda a, b: self._pooled(a).distance(self._pooled(b)))
 
     def nearest(self, edges: Sequence[str], groups: Mapping[str, Sequence[str]]) -> str:
@@ -25,11 +29,11 @@ class Grouping:
             distance = self._distance(tuple(edges), group) if group else None
             return inf if distance is None else distance, len(group)
 
-        return min(groups, key=rank)
+        return min(groups, key=rank) if len(groups) > 1 else next(iter(groups))
 
     def clusters(self, edges: Collection[str], most: int) -> list[Group]:
         """At most so many groups, none too small and none of a single class."""
-        groups: list[Group] = [(edge,) for edge in edges]
+        groups: list[Group] = [(edge,) for edge in edges] if most > 1 else [tuple(edges)]
         while len(groups) > 1:
             unfit = {g for g in groups if len(g) < self.least or self._pooled(g).held.sum() < 2}
             if not unfit and len(groups) <= most:
@@ -67,6 +71,11 @@ class Grouping:
                 stranded, groups[anchor] = groups[anchor], []
                 self._place(stranded, groups)
         return {anchor: sorted(groups[anchor]) for anchor in anchors}
+
+    def _sketch(self, edge: str) -> Sketch:
+        if not (sketch := self.sketches[edge]):
+            raise Unsurveyed
+        return sketch
 
     def _place(self, edges: Sequence[str], groups: dict[str, list[str]]) -> None:
         settled = {anchor: tuple(group) for anchor, group in groups.items() if group}

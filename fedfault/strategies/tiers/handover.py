@@ -6,10 +6,12 @@ from typing import TypeVar
 import numpy as np
 
 from fedfault.codec import Array, Payload
+from fedfault.errors import Refusal
 from fedfault.signals.sketch import Sketch
-from fedfault.strategies.sealing import Address, Envelope, PublicKeys, Refusal
+from fedfault.strategies.sealing import Address, Envelope, PublicKeys
 from fedfault.strategies.site import Node
 from fedfault.strategies.tiers.migration import Answer, Migration, anchor_party, edge_party
+from fedfault.strategies.tiers.survey import Sketches
 
 P = TypeVar("P", bound=Payload)
 
@@ -46,7 +48,8 @@ class Request(Payload):
     migration: Migration
     keys: dict[str, PublicKeys]  # of the parties concerned
     edges: list[str] = []  # that are to get the encoder from this party
-    territories: dict[str, Territory] = {}  # for the choice
+    sketches: Sketches | None = None  # for the choice
+    homes: dict[str, str] = {}  # of the edges whose sketches stand for their anchors
     healthy: int | None = None
     weights: dict[str, Array] = {}  # for the SYN-ACK: the target's model
     windows: float = 0
@@ -55,6 +58,20 @@ class Request(Payload):
 def address(run: str, key: str, content: str, sender: str, recipient: str) -> Address:
     """A migration may span rounds, so its id binds the envelope instead."""
     return Address(run=run, round=0, purpose=f"{content} {key}", sender=sender, recipient=recipient)
+
+
+def territories_of(
+    sketches: Mapping[str, Sketch], homes: Mapping[str, str]
+) -> dict[str, Territory]:
+    groups: dict[str, list[Sketch]] = {}
+    for edge in sorted(sketches.keys() & homes.keys()):
+        groups.setdefault(homes[edge], []).append(sketches[edge])
+    territories = {}
+    for anchor, own in groups.items():
+        whole = Sketch.total(own)
+        reach = max(each.distance(whole - each) or 0 for each in own)
+        territories[anchor] = Territory(sketch=whole, reach=reach)
+    return territories
 
 
 def decide(
@@ -74,7 +91,7 @@ def decide(
         and apart[nearest] < _AT_HOME * territories[nearest].reach
     )
     faulty = False
-    if healthy is not None and sketch.held[healthy]:
+    if healthy is not None and sketch.held[healthy] and territories:
         by_class = np.min(
             [each.sketch.distances_from(sketch, healthy) for each in territories.values()], 0
         )
@@ -109,7 +126,9 @@ def take_step(node: Node, run: str, request: Request) -> Answer:
 
     if migration.step == "choice":
         report = opened("report", edge, Report)
-        verdict = decide(report, migration.source, request.territories, request.healthy)
+        sketches = request.sketches.opened(node, run) if request.sketches else {}
+        territories = territories_of(sketches, request.homes)
+        verdict = decide(report, migration.source, territories, request.healthy)
         return answer.model_copy(update=verdict)
     if migration.step == "syn":
         if not (syn := node.recall(f"syn {key}", Syn)):

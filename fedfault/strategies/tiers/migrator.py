@@ -1,16 +1,15 @@
 """The cloud's side of migrations: it relays each step, and logs it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from flwr.app import Message
 
 from fedfault.codec import Array
 from fedfault.signals.manifest import spelling_key
-from fedfault.signals.sketch import Sketch
 from fedfault.strategies.payloads import carries, carrying, sound, unpacked
 from fedfault.strategies.tiers.drift_watch import Drifted, Tidings
-from fedfault.strategies.tiers.handover import Request, Territory
+from fedfault.strategies.tiers.handover import Request
 from fedfault.strategies.tiers.migration import Answer, Ledger, Migration, anchor_party, edge_party
 from fedfault.strategies.tiers.tiered import Tiered
 
@@ -47,7 +46,6 @@ _OUTCOMES = {
 class Migrator:
     strategy: Tiered
     ledger: Ledger
-    outdated: set[int] = field(default_factory=set)  # the nodes to enrol again
 
     def tidings(self, edge: str) -> Tidings:
         last, parcel = self.ledger.migrations.get(edge), self.ledger.parcels.get(edge)
@@ -73,7 +71,7 @@ class Migrator:
         while open_ones := [each for each in self.ledger.under_way() if each.edge not in stalled]:
             migration, nodes, answers = open_ones[0], self._nodes(), []
             if migration.party in nodes:
-                content = carrying(self.strategy.briefing, self._request(migration, models))
+                content = carrying(self.strategy.briefing, self._request(number, migration, models))
                 message = Message(content, nodes[migration.party], "query.migrate")
                 answers = self.strategy.cloud.exchange([message], sound(Answer), number, 0)
             recipe = self.strategy.recipe
@@ -88,8 +86,6 @@ class Migrator:
                 self._note(number, migration.step, _STEPS[migration.step], now)
             if outcome := (now := self.ledger.migrations[migration.edge]).outcome:
                 self._note(number, *_OUTCOMES[outcome], now)
-        for node in self.outdated:
-            del self.strategy.enrolled[node]
 
     def _hear(self, number: int, replies: Sequence[Message]) -> None:
         strategy = self.strategy
@@ -98,10 +94,9 @@ class Migrator:
             edge, ledger = strategy.sites[node], self.ledger
             last = ledger.migrations.get(edge)
             if last and last.outcome and not carries(reply.content, Drifted):
-                # It has heard the outcome, and its sketch may have changed with its reference.
+                # It has heard the outcome.
                 rest = {name: each for name, each in ledger.migrations.items() if name != edge}
                 self.ledger = ledger = ledger.model_copy(update={"migrations": rest})
-                self.outdated.add(node)
             if edge in ledger.parcels:
                 parcels = {name: each for name, each in ledger.parcels.items() if name != edge}
                 self.ledger = ledger.model_copy(update={"parcels": parcels})
@@ -114,7 +109,10 @@ class Migrator:
                 strategy.cloud.note(number, "drift", f"{edge} reported a change: {figures}.", edge)
 
     def _request(
-        self, migration: Migration, models: Mapping[str, tuple[dict[str, Array], float]]
+        self,
+        number: int,
+        migration: Migration,
+        models: Mapping[str, tuple[dict[str, Array], float]],
     ) -> Request:
         strategy, nodes, homes = self.strategy, self._nodes(), self.ledger.homes
         keys = {party: strategy.enrolled[node].keys for party, node in nodes.items()}
@@ -123,8 +121,9 @@ class Migrator:
             classes = [spelling_key(name) for name in strategy.briefing.classes]
             healthy = spelling_key(strategy.recipe.healthy)
             position = classes.index(healthy) if healthy in classes else None
+            sketches = strategy.sketches_for(nodes[migration.party], number)
             return request.model_copy(
-                update={"territories": self._territories(), "healthy": position}
+                update={"sketches": sketches, "homes": self._settled_homes(), "healthy": position}
             )
         if migration.step == "syn-ack":
             weights, windows = models[migration.target]
@@ -133,25 +132,15 @@ class Migrator:
         edges = [edge for edge in homes if homes[edge] == own and edge_party(edge) in keys]
         return request.model_copy(update={"edges": edges})
 
-    def _territories(self) -> dict[str, Territory]:
-        groups: dict[str, list[Sketch]] = {}
-        nodes = self._nodes()
-        for edge, anchor in self.ledger.homes.items():
-            last = self.ledger.migrations.get(edge)
-            outdated = last and last.outcome in ("moved", "kept")  # its sketch is still the old one
-            node = None if outdated else nodes.get(edge_party(edge))
-            if (
-                node
-                and anchor_party(anchor) in nodes
-                and (sketch := self.strategy.enrolled[node].sketch)
-            ):
-                groups.setdefault(anchor, []).append(sketch)
-        territories = {}
-        for anchor, sketches in groups.items():
-            whole = Sketch.total(sketches)
-            reach = max(each.distance(whole - each) or 0 for each in sketches)
-            territories[anchor] = Territory(sketch=whole, reach=reach)
-        return territories
+    def _settled_homes(self) -> dict[str, str]:
+        """Less the edges that have yet to hear of their move, whose sketches are the old ones."""
+        moved = {
+            e for e, each in self.ledger.migrations.items() if each.outcome in ("moved", "kept")
+        }
+        nodes, homes = self._nodes(), self.ledger.homes.items()
+        return {
+            e: anchor for e, anchor in homes if e not in moved and anchor_party(anchor) in nodes
+        }
 
     def _nodes(self) -> dict[str, int]:
         strategy = self.strategy

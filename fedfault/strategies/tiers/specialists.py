@@ -83,7 +83,12 @@ class Specialists(Tiered):
             if classes := share.tolist():
                 keys = self.enrolled[node].keys
                 task = Task(
-                    anchor=name, keys=keys, round=server_round, group=[*edges], specialists=classes
+                    anchor=name,
+                    keys=keys,
+                    round=server_round,
+                    group=[*edges],
+                    least=self.briefing.terms.min_group,
+                    specialists=classes,
                 )
                 start = {_PARAMETERS: self._all[classes].ravel()}
                 self.work.append(Work(task, start, self._state_of(classes)))

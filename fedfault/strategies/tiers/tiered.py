@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,7 +12,7 @@ from flwr.serverapp import Grid
 
 from fedfault.codec import Array, Payload
 from fedfault.diagnosis.metrics import anchor_title
-from fedfault.errors import InputError, RunError, suggest
+from fedfault.errors import InputError, Refusal, RunError, suggest
 from fedfault.signals.sketch import Sketch
 from fedfault.strategies.base import FaultStrategy
 from fedfault.strategies.payloads import (
@@ -23,17 +24,19 @@ from fedfault.strategies.payloads import (
     carries,
     carrying,
     flaw_of,
+    sound,
     unpacked,
 )
 from fedfault.strategies.recipe import Recipe
 from fedfault.strategies.sealing import Envelope, PublicKeys
 from fedfault.strategies.site import Site
 from fedfault.strategies.tiers.aggregation import Aggregate, Order, SealedUpdate, Task, Within
+from fedfault.strategies.tiers.grouping import Unsurveyed
+from fedfault.strategies.tiers.survey import Groups, Question, Sketches, Surveyor
 
 
 class Enrolment(Payload):
     keys: PublicKeys
-    sketch: Sketch | None = None
     min_group: int = 0  # an anchor's own
 
 
@@ -95,7 +98,9 @@ class Tiered(FaultStrategy):
     @property
     def least(self) -> int:
         """The smallest group that every anchor accepts."""
-        return max([self.recipe.min_group, *(each.min_group for each in self.enrolled.values())])
+        return max(
+            self.briefing.terms.min_group, *(each.min_group for each in self.enrolled.values()), 0
+        )
 
     @abstractmethod
     def untrained(self, arrays: ArrayRecord) -> bool:
@@ -118,6 +123,10 @@ class Tiered(FaultStrategy):
         checks = [unpacked(reply, RoundCheck)] if carries(reply, RoundCheck) else []
         reply.config_records[CONFIG].pop(RoundCheck.__name__, None)
         update, run = SealedUpdate.of(reply), self.briefing.run_id
+        if any(
+            task.least < self.briefing.terms.min_group for task in unpacked(content, Tasks).tasks
+        ):
+            raise Refusal("its policy demands a larger group")
         envelopes = {
             task.anchor: site.keys.seal(
                 self.part_for(task, update), task.address(run, site.name), task.keys
@@ -143,7 +152,7 @@ class Tiered(FaultStrategy):
             Message(content, n, "query.keys") for n in cloud.anchors if n not in self.enrolled
         ]
         if edges or anchors:
-            for reply in cloud.exchange(edges + anchors, self._flaw_in_enrolment, server_round, 0):
+            for reply in cloud.exchange(edges + anchors, sound(Enrolment), server_round, 0):
                 self.enrolled[reply.metadata.src_node_id] = unpacked(reply.content, Enrolment)
         for node in cloud.anchors.keys() - self.enrolled.keys():
             cloud.lose(node, server_round)
@@ -159,6 +168,35 @@ class Tiered(FaultStrategy):
         if not self.cloud.anchors:
             raise RunError(f"No anchor is left in round {server_round}. Start one, and resume.")
         return {name: node for node, name in self.cloud.anchors.items()}
+
+    def sketches_for(self, anchor: int, server_round: int) -> Sketches:
+        surveyor = Surveyor(
+            anchor=self.cloud.anchors[anchor], keys=self.enrolled[anchor].keys, round=server_round
+        )
+        content, edges = carrying(self.briefing, surveyor), self.sites.keys() & self.enrolled.keys()
+        messages = [Message(content, node, "query.strategy") for node in sorted(edges)]
+        replies = self.cloud.exchange(messages, sound(Envelope), server_round, 0)
+        return Sketches(
+            surveyor=surveyor,
+            shape=Sketch.shape(self.classes, self.shape),
+            envelopes={
+                self.sites[reply.metadata.src_node_id]: unpacked(reply.content, Envelope)
+                for reply in replies
+            },
+            senders={self.sites[node]: self.enrolled[node].keys for node in edges},
+        )
+
+    def survey(self, server_round: int, question: Question) -> Groups | None:
+        """Answered here if it needs no sketch. None if the anchor that was asked is lost."""
+        with suppress(Unsurveyed):
+            return question.answered({})
+        node = next(iter(self.anchors_left(server_round).values()))
+        content = carrying(self.briefing, question, self.sketches_for(node, server_round))
+        message = Message(content, node, "query.survey")
+        for reply in self.cloud.exchange([message], sound(Groups), server_round, 0):
+            return unpacked(reply.content, Groups)
+        self.cloud.lose(node, server_round)
+        return None
 
     def asked(self, server_round: int, group: Sequence[str]) -> list[str]:
         """The recipe's share of a group, but no fewer than an anchor accepts."""
@@ -224,10 +262,6 @@ class Tiered(FaultStrategy):
             self.cloud.leave_out(edge, server_round, why)
         for each in (each for each in answers if each.refusal):
             self.cloud.leave_out(anchor_title(each.task.anchor), server_round, each.refusal)
-
-    def _flaw_in_enrolment(self, content: RecordDict) -> str | None:
-        sketch, shape = unpacked(content, Enrolment).sketch, Sketch.shape(self.classes, self.shape)
-        return flaw_of(dict(sketch), {"counts": shape}) if sketch else None
 
 
 def _flaw_in_aggregate(content: RecordDict) -> str | None:

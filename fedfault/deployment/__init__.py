@@ -1,0 +1,1 @@
+"""A federation on real hosts: its kits, what each host runs, and submitting runs."""

@@ -1,0 +1,65 @@
+"""Columns of a file that can only be read from its start: in memory at first, then on disk."""
+
+import os
+from bisect import bisect_right
+from contextlib import ExitStack
+from functools import cached_property
+from tempfile import TemporaryFile
+from typing import IO
+
+import numpy as np
+
+from fedfault.codec import Array
+
+_IN_MEMORY = 96 * 2**20  # bytes
+
+
+class Spool:
+    def __init__(self, resources: ExitStack) -> None:
+        self._resources, self._room = resources, _IN_MEMORY
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        return self._resources.enter_context(TemporaryFile(buffering=0))
+
+    def keep(self, values: Array) -> Array | int:
+        """The values themselves, or their place on disk."""
+        self._room -= values.nbytes
+        if self._room >= 0:
+            return values
+        place = self._file.tell()
+        values.tofile(self._file)
+        return place
+
+    def read(self, piece: Array | int, start: int, stop: int) -> Array:
+        if isinstance(piece, int):
+            self._file.seek(piece + 8 * start)
+            values = np.fromfile(self._file, np.float64, stop - start)
+            self._file.seek(0, os.SEEK_END)
+            return values
+        return piece[start:stop]
+
+
+class Series:
+    """One column, which grows piece by piece."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool, self._starts = spool, [0]
+        self._pieces: list[Array | int] = []
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def append(self, values: Array) -> None:
+        self._pieces.append(self._spool.keep(np.ascontiguousarray(values, np.float64)))
+        self._starts.append(len(self) + len(values))
+
+    def load(self, start: int, stop: int) -> list[Array]:
+        number, parts = bisect_right(self._starts, start) - 1, []
+        while number < len(self._pieces) and (first := self._starts[number]) < stop:
+            last = min(stop, self._starts[number + 1])
+            parts.append(
+                self._spool.read(self._pieces[number], max(start - first, 0), last - first)
+            )
+            number += 1
+        return parts
