@@ -20,7 +20,7 @@ from fedfault.errors import InputError
 from fedfault.signals.centres import Whereabouts
 from fedfault.strategies import strategy_class
 from fedfault.strategies.base import FaultStrategy
-from fedfault.strategies.panel import Judges, Panel, halves_at, judgement_at, learner_at, moments_at
+from fedfault.strategies.panel import Judges, Panel, judgement_at, learner_at, moments_at
 from fedfault.strategies.payloads import (
     CONFIG,
     Briefing,
@@ -85,8 +85,7 @@ def evaluate(message: Message, context: Context) -> Message:
 @app.query("moments")
 def moments(message: Message, context: Context) -> Message:
     strategy, site = _resume(message, context)
-    summed = halves_at if strategy.briefing.terms.masked else moments_at
-    answer = summed(site, strategy.briefing.plan, unpacked(message.content, Panel))
+    answer = moments_at(site, strategy.briefing.plan, unpacked(message.content, Panel))
     return Message(carrying(answer), reply_to=message)
 
 
@@ -94,7 +93,7 @@ def moments(message: Message, context: Context) -> Message:
 def judge(message: Message, context: Context) -> Message:
     strategy, site = _resume(message, context)
     panel, judges = unpacked(message.content, Panel), unpacked(message.content, Judges)
-    answer = judgement_at(site, strategy.briefing.plan, panel, judges)
+    answer = judgement_at(site, strategy.briefing, panel, judges)
     return Message(carrying(answer), reply_to=message)
 
 

@@ -1,6 +1,6 @@
 """The stage after training: a meta-learner is fitted, and the sites judge it beside the members."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ from flwr.app import Message, RecordDict
 from fedfault import parallel
 from fedfault.diagnosis.tally import Tally
 from fedfault.errors import InputError, RunError
-from fedfault.models.meta_learner import LogitMoments, Stacker, fit_learner
+from fedfault.models.meta_learner import LogitMoments
 from fedfault.models.stack import Learner
 from fedfault.servers.choice import Choice
 from fedfault.servers.federation import Federation
@@ -18,17 +18,14 @@ from fedfault.servers.opening import Opening
 from fedfault.strategies.panel import (
     Candidate,
     Fitted,
-    Halves,
     Judgement,
     Judges,
     OwnJudgement,
     Panel,
     Summed,
+    learner_of,
 )
 from fedfault.strategies.payloads import Briefing, adding, carries, carrying, flaw_of, unpacked
-
-# The moments of all windows and of two halves, and for each site which half is to judge it.
-Parted = tuple[LogitMoments, list[LogitMoments], Mapping[int, list[int] | None]]
 
 _LEAST_WINDOWS = 8  # of each class; on fewer, a stack learns the quirks of those that judge it
 
@@ -46,22 +43,26 @@ def stack(
 
     learner, obstacle = None, ""
     learners: list[Learner] = []
-    judges: dict[int, list[int] | None]
-    judges = dict.fromkeys(federation.members, [0] * len(briefing.classes))
+    first = Judges(by_class=[0] * len(briefing.classes))
+    judges = dict.fromkeys(federation.members, first)
     if recipe.meta_learner and recipe.stack_from == "anchor":
         learners = [learner := _from_anchor(briefing, panel, federation, offers)]
     elif recipe.meta_learner:
-        summed = _parted_at_sites if briefing.terms.masked else _parted_by_site
-        whole, halves, others = summed(briefing, panel, federation)
-        counts = whole.counts
-        if counts.min() >= (1 if recipe.keep_stack == "always" else _LEAST_WINDOWS):
-            fit = partial(_fit, recipe.meta_learner, briefing.seed, not panel.unseen)
-            learner, *learners = parallel.each(
-                fit, [whole, *halves], "  meta-learners", threaded=True
-            )
-            judges |= others
+        moments = _moments(briefing, panel, federation)
+        total = LogitMoments.total(list(moments.values()))
+        fit = partial(learner_of, briefing=briefing, unseen=panel.unseen)
+        if total.counts.min() < (1 if recipe.keep_stack == "always" else _LEAST_WINDOWS):
+            obstacle = f"too few windows of {briefing.classes[total.counts.argmin()]} were held out"
+        elif briefing.terms.masked:
+            learners = [learner := fit(total)]
+            for node, site in federation.sites().items():
+                counted = site in federation.counted
+                judges[node] = Judges(by_class=first.by_class, total=total, counted=counted)
         else:
-            obstacle = f"too few windows of {briefing.classes[counts.argmin()]} were held out"
+            halves, others = _halves(moments)
+            sets = [total, *halves]
+            learner, *learners = parallel.each(fit, sets, "  meta-learners", threaded=True)
+            judges |= others
     if obstacle and recipe.keep_stack == "always":
         raise InputError(
             f"No meta-learner can be trained, as {obstacle}. Start anew with more recordings, or "
@@ -72,43 +73,27 @@ def stack(
     return Choice(briefing, entries, parts, by_name, learner, obstacle)
 
 
-def _moments(
-    briefing: Briefing,
-    panel: Panel,
-    federation: Federation,
-    parts: Callable[[RecordDict], list[LogitMoments]],
-) -> dict[int, list[LogitMoments]]:
+def _moments(briefing: Briefing, panel: Panel, federation: Federation) -> dict[int, LogitMoments]:
     shapes = LogitMoments.shapes(len(panel.candidates), len(briefing.classes))
     content = carrying(briefing, panel)
     replies = federation.exchange(
         (Message(content, node, "query.moments") for node in federation.members),
-        lambda reply: next(filter(None, (flaw_of(dict(p), shapes) for p in parts(reply))), None),
+        lambda reply: flaw_of(dict(unpacked(reply, LogitMoments)), shapes),
     )
-    return {each.metadata.src_node_id: parts(each.content) for each in replies}
+    return {each.metadata.src_node_id: unpacked(each.content, LogitMoments) for each in replies}
 
 
-def _parted_by_site(briefing: Briefing, panel: Panel, federation: Federation) -> Parted:
-    """Two halves of the sites that hold each class. A class of a single site is in both."""
-    moments = _moments(briefing, panel, federation, lambda reply: [unpacked(reply, LogitMoments)])
-    parts = [part for [part] in moments.values()]
-    holds = np.array([part.counts > 0 for part in parts])
+def _halves(moments: Mapping[int, LogitMoments]) -> tuple[list[LogitMoments], dict[int, Judges]]:
+    """Two halves of the sites that hold each class, and for each site the half that it is not in.
+
+    A class of a single site is in both.
+    """
+    holds = np.array([each.counts > 0 for each in moments.values()])
     sides, alone = (holds.cumsum(0) + 1) % 2, holds.sum(0) == 1
-    pairs = list(zip(parts, sides, strict=True))
+    pairs = list(zip(moments.values(), sides, strict=True))
     halves = [[part.only(alone | (own == side)) for part, own in pairs] for side in (0, 1)]
-    others = dict(zip(moments, (1 - sides).tolist(), strict=True))
-    return LogitMoments.total(parts), [*map(LogitMoments.total, halves)], others
-
-
-def _parted_at_sites(briefing: Briefing, panel: Panel, federation: Federation) -> Parted:
-    """A class that is too small to part at any site is in both halves."""
-    moments = _moments(briefing, panel, federation, lambda reply: unpacked(reply, Halves).moments)
-    first, second = (LogitMoments.total(list(half)) for half in zip(*moments.values(), strict=True))
-    halves = [first, second + first.only(second.counts == 0)]
-    return first + second, halves, dict.fromkeys(federation.members)
-
-
-def _fit(stacker: Stacker, seed: int, widen: bool, moments: LogitMoments) -> Learner:
-    return fit_learner(stacker, *moments.draws(np.random.default_rng(seed), widen), seed)
+    others = [Judges(by_class=(1 - own).tolist()) for own in sides]
+    return [*map(LogitMoments.total, halves)], dict(zip(moments, others, strict=True))
 
 
 def _from_anchor(
@@ -123,7 +108,7 @@ def _from_anchor(
 
 
 def _judgements(
-    briefing: Briefing, panel: Panel, judges: Mapping[int, list[int] | None], federation: Federation
+    briefing: Briefing, panel: Panel, judges: Mapping[int, Judges], federation: Federation
 ) -> tuple[list[Judgement], dict[str, Judgement]]:
     """Those that add up to the federation's, and those of the sites that give them by name."""
     count = len(panel.candidates) + 1 + bool(panel.learners)
@@ -137,10 +122,7 @@ def _judgements(
         return next(filter(None, (flaw_of(dict(each), shapes) for each in tallies)), None)
 
     content = carrying(briefing, panel)
-    messages = (
-        Message(adding(content, Judges(by_class=own)), node, "query.judge")
-        for node, own in judges.items()
-    )
+    messages = (Message(adding(content, own), node, "query.judge") for node, own in judges.items())
     replies = federation.exchange(messages, flaw)
     return [unpacked(reply.content, Judgement) for reply in replies], {
         federation.names[reply.metadata.src_node_id]: unpacked(

@@ -56,14 +56,12 @@ class Panel(Payload):
 
 
 class Judges(Payload):
-    # The learner that was not fitted to this site's windows of the class. None after `Halves`.
-    by_class: list[int] | None
+    """Which learner is to judge at a site: one that was not fitted to its windows."""
 
-
-class Halves(Payload):
-    """Under masks the cloud cannot part the sites in two, so each site parts its own windows."""
-
-    moments: list[LogitMoments]
+    by_class: list[int]  # among the panel's
+    # Under masks the cloud cannot part the sites, so each fits its own to the total less itself.
+    total: LogitMoments | None = None
+    counted: bool = True  # whether the site's moments are in that total
 
 
 class Judgement(Payload):
@@ -88,43 +86,28 @@ def moments_at(site: Site, plan: Plan, panel: Panel) -> LogitMoments:
     return moments.only(moments.counts >= site.min_windows)
 
 
-def halves_at(site: Site, plan: Plan, panel: Panel) -> Halves:
-    size = len(panel.candidates), len(site.windows.classes)
-    halves, halving = [LogitMoments.of((), *size)] * 2, _Halving(site, panel)
-    for scores, _, labels in _scored(site, plan, panel, panel.unseen):
-        logits, sides = logits_of(scores), halving.sides(labels)
-        halves = [
-            half + LogitMoments.of([(logits[sides == side], labels[sides == side])], *size)
-            for side, half in enumerate(halves)
-        ]
-    return Halves(moments=[half.only(half.counts >= site.min_windows) for half in halves])
+def learner_of(moments: LogitMoments, briefing: Briefing, unseen: bool) -> Learner:
+    stacker, seed = briefing.recipe.meta_learner, briefing.seed
+    assert stacker
+    return fit_learner(stacker, *moments.draws(np.random.default_rng(seed), not unseen), seed)
 
 
-class _Halving:
-    """The earlier windows of each class and the later, unless that would make too small a sum."""
+def judgement_at(site: Site, briefing: Briefing, panel: Panel, judges: Judges) -> Judgement:
+    plan = briefing.plan
+    if rest := judges.total:
+        if judges.counted:  # a class that it alone holds stays in
+            own = moments_at(site, plan, panel)
+            rest -= own.only(own.counts < rest.counts)
+        panel = panel.model_copy(update={"learners": [learner_of(rest, briefing, panel.unseen)]})
 
-    def __init__(self, site: Site, panel: Panel) -> None:
-        counts = site.windows.class_counts(ALL if panel.unseen else HELD_OUT)
-        self.left = np.where(counts // 2 >= site.min_windows, counts // 2, counts)
-
-    def sides(self, labels: Array) -> Array:
-        members = labels[:, None] == np.arange(len(self.left))
-        later = (members.cumsum(0) > self.left)[members]
-        self.left = self.left - members.sum(0)
-        return np.asarray(later, int)
-
-
-def judgement_at(site: Site, plan: Plan, panel: Panel, judges: Judges) -> Judgement:
     def tallies(unseen: bool) -> list[Tally]:
         count = len(panel.candidates) + 1 + bool(panel.learners)
-        totals, halving = [Tally.empty(len(site.windows.classes))] * count, _Halving(site, panel)
+        totals = [Tally.empty(len(site.windows.classes))] * count
         for scores, alone, labels in _scored(site, plan, panel, unseen):
             outputs = [*alone, combined(scores, None)]
             if panel.learners:
                 stacked = np.stack([combined(scores, learner) for learner in panel.learners])
-                by_class = np.array(judges.by_class or [])
-                judge = by_class[labels] if judges.by_class else 1 - halving.sides(labels)
-                outputs.append(stacked[judge, np.arange(len(labels))])
+                outputs.append(stacked[np.array(judges.by_class)[labels], np.arange(len(labels))])
             totals = [t + Tally.of(each, labels) for t, each in zip(totals, outputs, strict=True)]
         return totals
 

@@ -9,7 +9,7 @@ from flwr.app import RecordDict
 from fedfault.codec import Array, Payload
 from fedfault.models.discriminant import ClassSums
 from fedfault.models.meta_learner import LogitMoments
-from fedfault.strategies.panel import Halves, Judgement
+from fedfault.strategies.panel import Judgement
 from fedfault.strategies.payloads import (
     Census,
     RoundCheck,
@@ -23,7 +23,7 @@ from fedfault.strategies.payloads import (
 
 _Kinds = tuple[type[Payload], ...]
 _OF_WEIGHTS: _Kinds = (WeightSums, VariateChange)
-_RESULTS: _Kinds = (ClassSums, LogitMoments, Halves, Judgement, SiteValidation)
+_RESULTS: _Kinds = (ClassSums, LogitMoments, Judgement, SiteValidation)
 _SUMMED: _Kinds = (*_RESULTS, Census, RoundCheck)
 ESSENTIAL: _Kinds = (*_RESULTS, WeightSums)  # worth a second exchange if a site drops out
 

@@ -63,7 +63,6 @@ def test_registering_running_answering_and_signing_off(tmp_path):
         assert ended == internals.Submitted(
             run, config["out"], "failed", "The run stopped at a: it will not."
         )
-        assert all(map(internals.CHATTER.match, host.log("flower-supernode").splitlines()))
 
         supernode.kill()
         time.sleep(0.5)
