@@ -63,6 +63,7 @@ def offer_of(
         layouts=[Layout(channels=list(each), rows=count) for each, count in layouts.items()],
         lowest_rate=min(rates),
         slowest_rpm=min((span.rpm for span in spans if span.rpm), default=None),
+        all_turning=all(span.rpm for span in spans),
         shortest_seconds=min(seconds),
         usual_seconds=median_low(seconds),
     )

@@ -12,6 +12,7 @@ from pydantic import Field
 from fedfault.codec import Array, Payload
 from fedfault.diagnosis.beliefs import Interval, as_interval, intervals
 from fedfault.diagnosis.tally import probabilities
+from fedfault.models.blend import Blend
 from fedfault.models.discriminant import Discriminant
 from fedfault.models.prototypes import Prototypes
 from fedfault.models.site_networks import SiteNetworks, Withheld, posteriors_in
@@ -19,6 +20,7 @@ from fedfault.models.stack import Single, Stack
 from fedfault.signals.cache import feature_blocks
 from fedfault.signals.centres import Centres, summed_values
 from fedfault.signals.clips import Clip, by_file
+from fedfault.signals.features.views import parts_of
 from fedfault.signals.levels import LevelRange, clipped_channel
 from fedfault.signals.manifest import Row
 from fedfault.signals.plan import Plan
@@ -26,7 +28,7 @@ from fedfault.signals.readers import open_recording
 from fedfault.signals.recording import Recording
 from fedfault.signals.scaling import Scaler
 
-Classifier = Single | Stack | Withheld
+Classifier = Single | Blend | Stack | Withheld
 _SCORING = Lock()  # files are read in parallel, but a network sets torch's global state
 
 
@@ -86,6 +88,12 @@ class Model(Payload):
             scaled = scaled[..., columns]
         if posteriors := posteriors_in(classifier):
             scores = np.concatenate([each.sampled(scaled) for each in posteriors], axis=1)
+        elif (
+            isinstance(classifier, Blend)
+            and classifier.without_speed
+            and not features[0, 0, parts_of(self.plan)["speed"].start]
+        ):
+            scores = classifier.without_speed.scores(scaled)[:, None]
         else:
             with _SCORING:
                 scores = classifier.scores(scaled)[:, None]  # as a single draw
@@ -95,7 +103,7 @@ class Model(Payload):
         )
         if self.centres:
             distances = self.centres.distances(values)
-        elif isinstance(classifier, Discriminant):
+        elif isinstance(classifier, Discriminant | Blend):
             distances = classifier.distances(scaled)
         beyond = distances / (self.distance_limit or np.inf)
         return Reading(scores.sum(0), scores.mean(1).argmax(1), levels, values, beyond)

@@ -38,7 +38,7 @@ class Drift(Payload):
             drifted=shift.drifted,
             channels={names[n]: by_channel[n] for n in moved if shift.drifted},
             bands=_bands(shift, plan, names)
-            if shift.drifted and "spectrum" in plan.features
+            if shift.drifted and {"spectrum", "views"} & set(plan.features)
             else [],
         )
 

@@ -11,6 +11,8 @@ from fedfault.signals.recording import Channel
 from fedfault.strategies.payloads import Offer
 from fedfault.strategies.recipe import Recipe
 
+_VIEWED_BANDS = 256  # over all channels, so that the sums stay small
+
 
 def agree_on_classes(offers: Sequence[Offer]) -> list[str]:
     """Every label under its commonest spelling."""
@@ -40,7 +42,13 @@ def agree_on_plan(offers: Sequence[Offer], recipe: Recipe) -> Plan:
         raise InputError(f"supply_hz must be below half the sample rate of {rate:g} Hz.")
     settings = {name: getattr(recipe, name) for name in SignalSettings.model_fields}
     settings["features"] = recipe.all_features()
-    return Plan(**settings, sample_rate=rate, window=window, layout=_usual_layout(offers))
+    layout = _usual_layout(offers)
+    if "views" in settings["features"]:
+        settings["bands"] = min(recipe.bands, max(_VIEWED_BANDS // len(layout), 4))
+        # Or it could tell the classes apart by which of them came without a speed.
+        if all(offer.all_turning for offer in offers):
+            settings["speed"] = "optional" if recipe.strategy == "blend" else "needed"
+    return Plan(**settings, sample_rate=rate, window=window, layout=layout)
 
 
 def _usual_layout(offers: Sequence[Offer]) -> list[Channel]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedfault.codec import Array, Payload
+from fedfault.signals.features.views import parts_of
 from fedfault.signals.plan import Plan
 from fedfault.signals.spread import ClassTotals
 
@@ -12,8 +13,11 @@ _SHRINKAGE = 0.1  # or a feature that hardly varies within the classes would dec
 def summed_values(stored: Array, plan: Plan) -> Array:
     """Of features with each channel's level last, those that the census sums by class.
 
-    The mean of waveforms says nothing, so their levels stand in for them.
+    The mean of waveforms says nothing, so their levels stand in for them. Of `views`, the
+    spectrum does, which is there whether or not the speed is known.
     """
+    if plan.features == ["views"]:
+        return stored[..., : len(parts_of(plan)["spectrum"])]
     return stored[..., -1:] if plan.is_waveform else stored[..., : -1 - plan.raw_samples]
 
 

@@ -12,7 +12,7 @@ from fedfault.signals.recording import Channel
 
 MIN_WINDOW, MAX_WINDOW = 32, 2**20
 
-FeatureName = Literal["spectrum", "orders", "stats", "fft", "harmonics", "phasors", "raw"]
+FeatureName = Literal["spectrum", "orders", "stats", "fft", "harmonics", "phasors", "views", "raw"]
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
@@ -54,6 +54,7 @@ class Plan(SignalSettings):
     sample_rate: float
     window: int
     layout: list[Channel]
+    speed: Literal["unused", "needed", "optional"] = "unused"  # by `views`
 
     @property
     def is_waveform(self) -> bool:

@@ -6,6 +6,7 @@ from fedfault.errors import InputError, suggest
 from fedfault.models.trees import TREES
 from fedfault.plugins import is_import_path, load_class
 from fedfault.strategies.base import FaultStrategy
+from fedfault.strategies.blended import Blended
 from fedfault.strategies.borrowed import Borrowed
 from fedfault.strategies.exact import Exact
 from fedfault.strategies.local import Local
@@ -27,6 +28,7 @@ BAYESIAN_STRATEGIES: dict[str, type[FaultStrategy]] = {
     "ring-alone": RingAlone,
 }
 STRATEGIES: dict[str, type[FaultStrategy]] = {
+    "blend": Blended,
     "exact": Exact,
     **OPTIMISERS,
     "anchors": Anchors,
@@ -56,6 +58,6 @@ def obstacle_to_masks(recipe: Recipe, mask: Mask) -> str:
     for each in recipe.with_members() if mask == "all" else ():
         if each.strategy in OPTIMISERS and (each.wrapper or each.participation < 1):
             return "masked weights take no wrapper, and need a participation of 1"
-        if each.strategy not in ("exact", "anchors", "specialists", *OPTIMISERS):
+        if each.strategy not in ("blend", "exact", "anchors", "specialists", *OPTIMISERS):
             return f"the weights of {each.strategy} cannot be masked"
     return ""

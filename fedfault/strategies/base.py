@@ -17,6 +17,7 @@ from fedfault.diagnosis.model import Classifier
 from fedfault.diagnosis.scores import macro_f1
 from fedfault.errors import InputError
 from fedfault.models.bayesian.layers import BAYESIAN
+from fedfault.models.blend import Blend
 from fedfault.models.prototypes import Prototypes
 from fedfault.models.site_networks import Withheld
 from fedfault.models.stack import Stack
@@ -102,7 +103,7 @@ class FaultStrategy(Strategy):
     def candidates(self, arrays: ArrayRecord) -> list[Candidate]:
         """The members that it brings to a stack."""
         classifier, recipe = self.classifier(arrays), self.recipe
-        if self.fits_held_out or isinstance(classifier, Stack | Withheld):
+        if self.fits_held_out or isinstance(classifier, Blend | Stack | Withheld):
             raise InputError(f"{recipe.strategy} cannot be stacked. Set stacker=none.")
         return [Candidate(name=recipe.model, features=recipe.features, model=classifier)]
 

@@ -13,7 +13,8 @@ from fedfault.codec import Array, Payload
 from fedfault.diagnosis.scores import confusion_of
 from fedfault.diagnosis.tally import Tally
 from fedfault.errors import InputError
-from fedfault.models.discriminant import MAX_FEATURES, ClassSums, Discriminant, Linear
+from fedfault.models.blend import Blend
+from fedfault.models.discriminant import MAX_FEATURES, ClassSums, Discriminant, Linear, fit_linear
 from fedfault.signals.splits import Role
 from fedfault.signals.table import ALL, HELD_OUT, TRAIN
 from fedfault.strategies.base import FaultStrategy
@@ -27,7 +28,6 @@ from fedfault.strategies.payloads import (
     carries,
     carrying,
     flaw_of,
-    from_record,
     to_record,
     unpacked,
 )
@@ -51,11 +51,13 @@ class Exact(FaultStrategy):
     def check(cls, recipe: Recipe) -> None:
         if recipe.model != "lda":
             raise InputError(
-                f"exact fits the model lda, not {recipe.model}. Train networks with --strategy "
+                f"{recipe.strategy} fits lda, not {recipe.model}. Train networks with --strategy "
                 "fedavg, and trees with --strategy pooled."
             )
         if recipe.alignment != "none" or recipe.wrapper:
-            raise InputError("exact takes no alignment and no wrapper. Use --strategy fedavg.")
+            raise InputError(
+                f"{recipe.strategy} takes no alignment and no wrapper. Use --strategy fedavg."
+            )
 
     @classmethod
     def idle_keys(cls, recipe: Recipe) -> list[str]:
@@ -63,13 +65,17 @@ class Exact(FaultStrategy):
 
     def __init__(self, briefing: Briefing) -> None:
         super().__init__(briefing)
-        self.size = math.prod(self.shape)
         if self.size > MAX_FEATURES or briefing.view.is_waveform:
             raise InputError(
                 f"exact fits a linear model to at most {MAX_FEATURES} features, and not to raw "
                 f"windows; this recipe gives {self.size} ({', '.join(self.recipe.features)}). "
                 "Use other features, fewer bands or channels, or --strategy fedavg."
             )
+
+    @property
+    def size(self) -> int:
+        """How many features are summed."""
+        return math.prod(self.shape)
 
     @property
     def rounds(self) -> int:
@@ -102,12 +108,12 @@ class Exact(FaultStrategy):
     def flaw(self, reply: RecordDict) -> str | None:
         return flaw_of(dict(unpacked(reply, ClassSums)), ClassSums.shapes(self.classes, self.size))
 
-    def classifier(self, arrays: ArrayRecord) -> Discriminant:
-        return self._fit(ClassSums(**from_record(arrays)))
+    def classifier(self, arrays: ArrayRecord) -> Discriminant | Blend:
+        return self._fit(sums_in(arrays))
 
     def candidates(self, arrays: ArrayRecord) -> list[Candidate]:
         sums = Summed(
-            sums=ClassSums(**from_record(arrays)),
+            sums=sums_in(arrays),
             sites=list(self.sites.values()),
             shrinkage=self.recipe.shrinkage,
         )
@@ -118,15 +124,14 @@ class Exact(FaultStrategy):
         # A deployed site does not show its own model to other sites, nor an edge to the cloud.
         if not site.simulated or self.recipe.strategy == "anchors":
             return carrying(own)
-        alone = self._fit(own)
-        return carrying(own, Linear(weights=alone.weights, bias=alone.bias))
+        return carrying(own, self._lent(own))
 
     def validate_at_site(self, site: Site, content: RecordDict) -> SiteValidation:
-        others = ClassSums(**from_record(content.array_records[ARRAYS])) - self._sums(site, ALL)
+        others = sums_in(content.array_records[ARRAYS]) - self._sums(site, ALL)
         trained = self._sums(site, TRAIN)
         federated, alone = Tally.empty(self.classes), None
         if site.windows.class_counts(HELD_OUT).any() and (others.counts + trained.counts).any():
-            own_model = {0: self._fit(trained)} if trained.counts.any() else {}
+            own_model = {0: self._as_rival(self._lent(trained))} if trained.counts.any() else {}
             federated, confusions = self._score(site, HELD_OUT, others + trained, own_model)
             alone = confusions.get(0)
         if not others.counts.any():
@@ -139,7 +144,7 @@ class Exact(FaultStrategy):
         site: Site,
         roles: Collection[Role],
         sums: ClassSums,
-        rivals: dict[int, Linear] | dict[int, Discriminant],
+        rivals: dict[int, Linear],
     ) -> tuple[Tally, dict[int, Array]]:
         """The model of `sums` and its rivals, on the windows of the classes in those sums."""
         model = self._fit(sums)
@@ -159,7 +164,9 @@ class Exact(FaultStrategy):
         sites = [(host + step) % count for step in range(1, min(count, MAX_GUESTS + 1))]
         return Guests(
             models={
-                site: Linear(weights=self.state["weights"][site], bias=self.state["bias"][site])
+                site: self._as_rival(
+                    Linear(weights=self.state["weights"][site], bias=self.state["bias"][site])
+                )
                 for site in sites
             }
         )
@@ -167,5 +174,16 @@ class Exact(FaultStrategy):
     def _sums(self, site: Site, roles: Collection[Role]) -> ClassSums:
         return ClassSums.of(site.windows.chunks(roles), self.classes, self.size)
 
-    def _fit(self, sums: ClassSums) -> Discriminant:
+    def _fit(self, sums: ClassSums) -> Discriminant | Blend:
         return Discriminant.fit(sums, self.recipe.shrinkage)
+
+    def _lent(self, sums: ClassSums) -> Linear:
+        """A site's own model, as it is lent to others."""
+        return fit_linear(sums, self.recipe.shrinkage)
+
+    def _as_rival(self, lent: Linear) -> Linear:
+        return lent
+
+
+def sums_in(arrays: ArrayRecord) -> ClassSums:
+    return ClassSums(**{name: arrays[name].numpy() for name in ClassSums.model_fields})

@@ -61,6 +61,7 @@ class Offer(Payload):
     layouts: list[Layout]
     lowest_rate: float
     slowest_rpm: float | None
+    all_turning: bool = False  # whether every row has a speed
     shortest_seconds: float
     usual_seconds: float
     mask: Mask = "none"  # the least that its policy demands
@@ -144,6 +145,13 @@ class VariateChange(Payload):
     """SCAFFOLD's."""
 
     values: Array
+
+
+class Trial(Payload):
+    """Of `blend`: the loss of every mix of its models, summed over a site's classes."""
+
+    losses: Array
+    without_speed: Array
 
 
 class Insight(Sums):

@@ -101,6 +101,8 @@ class Recipe(CommonKeys, Schedule):
             raise ValueError("raw cannot be combined with other features, except as a member")
         if self.alignment != "none" and self.features == ["raw"]:
             raise ValueError("alignment shifts features, which does nothing for raw windows")
+        if self.alignment != "none" and "views" in self.features:
+            raise ValueError("alignment does not apply to views")
         return self
 
     @property
@@ -136,6 +138,13 @@ class Recipe(CommonKeys, Schedule):
         return sorted(names, key=lambda name: name == "raw")
 
 
+_OF_A_BLEND: dict[str, list[object]] = {
+    "features": ["views", ["views"]],
+    "members": [[]],
+    "stacker": [None, False, "none"],
+    "keep_stack": ["validated"],
+    "stack_from": ["sites"],
+}
 ANCHOR_KEYS = {"within", "anchors", "merge_every", "migrate", "similarity"}
 BAYESIAN_KEYS = {"kl_weight", "draws", "damping", "warm_up", "importance", "variance_limit"}
 _SHARED_BY_MEMBERS = {*CommonKeys.model_fields, "device", "anchors"} - {
@@ -185,6 +194,11 @@ def resolve(keys: Mapping[str, Any], assignments: Iterable[str], source: str) ->
         merged[first] = value
     if merged.get("within") in list(shipped_recipes()):  # it brings its own model and rates
         merged = read_recipe(merged["within"]) | merged
+    if merged.get("strategy") == "blend" and any(
+        merged.get(key, usual[0]) not in usual for key, usual in _OF_A_BLEND.items()
+    ):  # with other features or a stack, what is left of it is its one discriminant
+        own = merged["features"] not in _OF_A_BLEND["features"]
+        merged |= {"strategy": "exact", "features": merged["features"] if own else "spectrum"}
     try:
         return Recipe.model_validate(merged)
     except ValidationError as error:

@@ -14,6 +14,7 @@ from fedfault.strategies.payloads import (
     Census,
     RoundCheck,
     SiteValidation,
+    Trial,
     VariateChange,
     WeightSums,
     adding,
@@ -23,7 +24,7 @@ from fedfault.strategies.payloads import (
 
 _Kinds = tuple[type[Payload], ...]
 _OF_WEIGHTS: _Kinds = (WeightSums, VariateChange)
-_RESULTS: _Kinds = (ClassSums, LogitMoments, Judgement, SiteValidation)
+_RESULTS: _Kinds = (ClassSums, Trial, LogitMoments, Judgement, SiteValidation)
 _SUMMED: _Kinds = (*_RESULTS, Census, RoundCheck)
 ESSENTIAL: _Kinds = (*_RESULTS, WeightSums)  # worth a second exchange if a site drops out
 

@@ -1,11 +1,12 @@
 """Feature sets. Each maps windows (count, channels, time) to (count, channels, values)."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
 from fedfault.codec import Array
-from fedfault.signals.features import currents, shaft, spectral, statistics
+from fedfault.signals.features import currents, shaft, spectral, statistics, views
 from fedfault.signals.plan import FeatureName, Plan
 
 FEATURES: dict[FeatureName, Callable[[Array, Plan, float], Array]] = {
@@ -15,13 +16,15 @@ FEATURES: dict[FeatureName, Callable[[Array, Plan, float], Array]] = {
     "spectrum": lambda windows, plan, shaft_hz: spectral.log_band_power(windows, plan.bands),
     "harmonics": shaft.harmonics,
     "orders": shaft.orders,
+    "views": views.views,
     "phasors": lambda windows, plan, shaft_hz: currents.phasors(windows, plan),
 }
 
 
 def needs_speed(plan: Plan) -> str | None:
     """The name of a feature set in the plan that needs the shaft speed."""
-    return next((name for name in plan.features if name in ("harmonics", "orders")), None)
+    needy = ("harmonics", "orders", *(["views"] if plan.speed == "needed" else []))
+    return next((name for name in plan.features if name in needy), None)
 
 
 def extract(windows: Array, plan: Plan, rpm: float | None) -> Array:
@@ -32,8 +35,14 @@ def extract(windows: Array, plan: Plan, rpm: float | None) -> Array:
 
 def feature_shape(plan: Plan) -> tuple[int, int]:
     """Channels, and values per channel."""
+    return len(plan.layout), _width(plan.model_dump_json())
+
+
+@lru_cache  # every message asks
+def _width(plan_json: str) -> int:
+    plan = Plan.model_validate_json(plan_json)
     probe = np.arange(plan.window, dtype=np.float64).reshape(1, 1, -1)
-    return len(plan.layout), extract(probe, plan, rpm=1500).shape[2]
+    return int(extract(probe, plan, rpm=1500).shape[2])
 
 
 def columns_of(plan: Plan, features: list[FeatureName]) -> Array | None:

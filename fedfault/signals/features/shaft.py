@@ -33,13 +33,13 @@ def orders(windows: Array, plan: Plan, shaft_hz: float) -> Array:
     half_width = ORDER_STEP / 2 * bins_per_order
     modulation = power_spectrum(envelope(windows))
     parts = [
-        _power_around(modulation, centres, half_width),
-        _power_around(power_spectrum(windows), centres, half_width),
+        power_around(modulation, centres, half_width),
+        power_around(power_spectrum(windows), centres, half_width),
     ]
     if plan.bearing:
         faults = np.outer(list(plan.bearing.fault_orders().values()), [1, 2, 3]).ravel()
         centres = faults * bins_per_order
-        parts.append(_power_around(modulation, centres, np.maximum(_SPEED_TOLERANCE * centres, 1)))
+        parts.append(power_around(modulation, centres, np.maximum(_SPEED_TOLERANCE * centres, 1)))
     return np.asarray(np.log(np.concatenate(parts, axis=-1) + POWER_FLOOR))
 
 
@@ -55,7 +55,7 @@ def envelope(windows: Array) -> Array:
     return np.asarray(magnitude / np.maximum(magnitude.mean(-1, keepdims=True), POWER_FLOOR))
 
 
-def _power_around(power: Array, centres: Array, half_width: Array | float) -> Array:
+def power_around(power: Array, centres: Array, half_width: Array | float) -> Array:
     """Power in bands given in bins; a bin that a band covers in part counts in part."""
     low, high = centres - half_width, centres + half_width
     bins = np.arange(min(power.shape[-1], int(high.max()) + 2))[:, None]

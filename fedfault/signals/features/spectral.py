@@ -28,8 +28,12 @@ def tapered(windows: Array) -> Array:
 
 def power_spectrum(windows: Array) -> Array:
     """One-sided power per bin; the bins add up to the signal's variance."""
-    size = windows.shape[-1]
-    power: Array = np.abs(rfft(tapered(windows), overwrite_x=True))
+    return power_of(rfft(tapered(windows), overwrite_x=True), windows.shape[-1])
+
+
+def power_of(spectrum: Array, size: int) -> Array:
+    """`spectrum` is that of tapered windows of this size."""
+    power: Array = np.abs(spectrum)
     power *= power
     power *= 2 / (size * np.vecdot(hann(size), hann(size)))
     return power
@@ -37,10 +41,18 @@ def power_spectrum(windows: Array) -> Array:
 
 def log_band_power(windows: Array, bands: int) -> Array:
     """Natural log of the power in equal bands up to the Nyquist frequency."""
-    power = power_spectrum(windows)[..., 1:]
-    bins = power.shape[-1]
-    edges = np.linspace(0, bins, min(bands, bins), endpoint=False).round().astype(int)
-    return np.asarray(np.log(np.add.reduceat(power, edges, axis=-1) + POWER_FLOOR))
+    return np.asarray(np.log(band_sums(power_spectrum(windows), bands) + POWER_FLOOR))
+
+
+def band_sums(values: Array, bands: int) -> Array:
+    """Over equal bands of a spectrum's bins, less the first."""
+    bins = values.shape[-1] - 1
+    bands = min(bands, bins)
+    if bins % bands:
+        edges = np.linspace(0, bins, bands, endpoint=False).round().astype(int)
+        return np.add.reduceat(values[..., 1:], edges, axis=-1)
+    banded = values[..., 1:].reshape(*values.shape[:-1], bands, -1)
+    return np.asarray(np.einsum("...i->...", banded))  # several times faster on short bands
 
 
 def scaled_magnitudes(windows: Array) -> Array:
