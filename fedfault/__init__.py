@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     )
     from fedfault.api.diagnosing import evaluate, load, predict
     from fedfault.api.drifting import drift
+    from fedfault.api.exporting import export
     from fedfault.api.inspection import inspect
     from fedfault.api.listing import manifest
     from fedfault.api.monitoring import monitor
@@ -36,6 +37,7 @@ __all__ = [
     "demo",
     "drift",
     "evaluate",
+    "export",
     "inspect",
     "join",
     "ledger",
@@ -68,6 +70,7 @@ _MODULES = {
     "demo": "demonstration",
     "drift": "drifting",
     "evaluate": "diagnosing",
+    "export": "exporting",
     "inspect": "inspection",
     "load": "diagnosing",
     "manifest": "listing",

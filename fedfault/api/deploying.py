@@ -14,6 +14,7 @@ from fedfault.deployment.node_host import NodeHost
 from fedfault.deployment.provisioning import Provision
 from fedfault.deployment.status import Status, status_of
 from fedfault.diagnosis.run import Run
+from fedfault.diagnosis.run_folder import RunFolder
 from fedfault.errors import InputError
 from fedfault.runtime.installed_app import config_of
 from fedfault.storage import StrPath
@@ -82,9 +83,16 @@ def submit(
 
 def watch(kit: StrPath, run: StrPath | None = None) -> Run:
     """Follow the latest run, or the one in this folder, to its end and its report."""
-    cloud = Kit(Path(kit))
+    cloud = Kit(Path(kit)).require(cloud=True)
+    try:
+        found = submission.find(cloud, Path(run) if run else None)
+    except InputError:  # the cloud has restarted since
+        if not (run and RunFolder(Path(run)).is_run()):
+            raise
+        report(run)
+        return Run(run)
     with progress.shown():
-        return _finished(cloud, submission.find(cloud, Path(run) if run else None).id)
+        return _finished(cloud, found.id)
 
 
 def stop(kit: StrPath, run: StrPath | None = None) -> Path:

@@ -10,6 +10,7 @@ import numpy as np
 from fedfault import progress
 from fedfault.api.preflight import preflight
 from fedfault.codec import Payload
+from fedfault.diagnosis.run import require_sound
 from fedfault.errors import InputError
 from fedfault.signals.channels import comparable
 from fedfault.signals.clips import Span, by_file
@@ -17,6 +18,7 @@ from fedfault.signals.manifest import (
     Row,
     by_site,
     first_spellings,
+    ignored_columns,
     is_manifest,
     read_manifest,
     spelling_key,
@@ -57,6 +59,7 @@ class ManifestSummary(Payload):
     rows: int
     sites: list[SiteSummary]
     findings: list[Finding]
+    ignored_columns: list[str]
 
 
 def inspect(
@@ -70,6 +73,7 @@ def inspect(
 
     `plot` is a picture to draw of a recording, and `sample_rate` stands in for the file's there.
     """
+    require_sound(sample_rate, None)
     path = Path(file)
     if not is_manifest(path):
         with open_recording(path, channels) as recording:
@@ -87,7 +91,12 @@ def inspect(
     with progress.shown():
         sites = progress.track(by_site(rows).items(), "Reading the sites' recordings")
         summaries = [_summarise_site(name, site_rows, channels) for name, site_rows in sites]
-        return ManifestSummary(rows=len(rows), sites=summaries, findings=preflight(rows, channels))
+        return ManifestSummary(
+            rows=len(rows),
+            sites=summaries,
+            findings=preflight(rows, channels),
+            ignored_columns=ignored_columns(path),
+        )
 
 
 def _summarise_recording(recording: Recording) -> RecordingSummary:

@@ -288,6 +288,17 @@ def report(run: RunFolder) -> None:
     print(fedfault.report(run))
 
 
+@app.command()
+def export(
+    run: RunFolder,
+    out: Annotated[Path | None, Option(show_default="RUN/model.onnx")] = None,
+    site: Site = "",
+    condition: Condition = "",
+) -> None:
+    """Write the model as one ONNX file, and print its path."""
+    print(fedfault.export(run, out, site=site, condition=condition))
+
+
 for command in hosts.COMMANDS:
     app.command(rich_help_panel="Deployment")(command)
 

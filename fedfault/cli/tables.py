@@ -199,6 +199,8 @@ def show_summary(summary: RecordingSummary | ManifestSummary) -> None:
             ],
         )
         say()
+        if summary.ignored_columns:
+            say(f"Columns that are ignored: {', '.join(summary.ignored_columns)}.")
         for finding in summary.findings:
             say(in_words(finding), "yellow")
         if not summary.findings:

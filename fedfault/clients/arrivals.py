@@ -5,12 +5,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from fedfault.clients.config import SiteConfig
 from fedfault.clients.windows import runs_of
 from fedfault.errors import InputError
 from fedfault.signals.cache import CachedRow, key_of
 from fedfault.signals.manifest import Row, spelling_key
-from fedfault.signals.splits import split
+from fedfault.signals.splits import Role, split
 from fedfault.signals.table import Run
 from fedfault.strategies.payloads import Briefing
 
@@ -40,6 +42,8 @@ class Arrivals:
         cached = [each for key in ids if key in rows and (each := self._cached(rows[key]))]
         parts = [each.part() for each in cached]
         roles, _ = split(parts, briefing.plan.window, briefing.recipe.holdout, briefing.seed)
+        if briefing.terms.masked:  # a total that grew by one site's new windows would show them
+            roles = [np.where(each == Role.HELD_OUT, Role.GAP, each) for each in roles]
         return runs_of(cached, roles, self.config.rows(growing=True)[0])
 
     @cached_property

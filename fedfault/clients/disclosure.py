@@ -45,13 +45,23 @@ def disclosed(
         return emptied
     node, cohort, terms = node_in(config, briefing), unpacked(request, Cohort), briefing.terms
     own = [name for name in cohort.sites if spelling_key(name) == spelling_key(node.name)]
-    if not own:
+    if not own or _changed(node, reply):
         return emptied
     _require_safe(node, terms, cohort)
     keys = {name: terms.circle[name] for name in cohort.sites}
     purpose = f"fedfault mask 1 {briefing.whole_run} {cohort.model_dump_json()}"
     words = masked(values, words_for(reply), node.keys, own[0], keys, purpose)
     return adding(emptied, Masked(words=words))
+
+
+def _changed(node: Node, reply: RecordDict) -> bool:
+    """Whether this is a second census, of other windows. Less the first, it would be the change."""
+    if not carries(reply, Census):
+        return False
+    now = unpacked(reply, Census).model_copy(update={"summary": None})
+    if not (first := node.recall("census", Census)):
+        node.remember("census", first := now)
+    return first.fingerprint != now.fingerprint
 
 
 def _require_safe(node: Node, terms: Terms, cohort: Cohort) -> None:

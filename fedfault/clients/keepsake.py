@@ -38,8 +38,11 @@ def keep_run(config: SiteConfig, briefing: Briefing, content: RecordDict) -> Non
     folder = RunFolder(config.state / models_folder(briefing.whole_run) / name)
     folder.write_record(delivery.record)
     folder.finish(model, delivery.metrics.model_copy(update={"sites": [own], "local": True}))
-    if not config.simulated:
-        latest = config.state / LATEST
+    latest = config.state / LATEST
+    newer = (
+        RunFolder(latest).is_run() and RunFolder(latest).record().created > delivery.record.created
+    )
+    if not (config.simulated or newer):
         link = latest.with_name(f".{token_hex(8)}")
         link.symlink_to(folder.path.relative_to(latest.parent))
         link.replace(latest)

@@ -9,6 +9,8 @@ import shutil
 import time
 from contextlib import suppress
 
+import psutil
+
 from fedfault.deployment.kit import Kit
 from fedfault.deployment.supervision import Supervisor
 from fedfault.errors import InputError
@@ -54,11 +56,20 @@ def serve_cloud(kit: Kit) -> None:
             with supervisor.program(gateway, environment, _hear) as proxy:
                 supervisor.note(ready=True)
                 _log.info("The cloud of %s serves on %s.", kit.settings.federation, kit.gateway)
-                while superlink.poll() is None and proxy.poll() is None:
+                while (
+                    superlink.poll() is None and proxy.poll() is None and _executes(superlink.pid)
+                ):
                     registered = _register(kit, control, registered)
                     time.sleep(0.5)
 
     supervisor.forever(turn)
+
+
+def _executes(superlink: int) -> bool:
+    """The SuperLink outlives its SuperExec, and runs would then wait for ever."""
+    with suppress(psutil.NoSuchProcess):
+        return any(each.status() != "zombie" for each in psutil.Process(superlink).children())
+    return False
 
 
 def _register(kit: Kit, control: Control, registered: Roster | None) -> Roster | None:

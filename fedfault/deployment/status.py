@@ -8,7 +8,7 @@ from fedfault.codec import Payload
 from fedfault.deployment import certificates
 from fedfault.deployment.cloud_host import control_of
 from fedfault.deployment.kit import Kit
-from fedfault.deployment.supervision import Serving
+from fedfault.deployment.supervision import Serving, alive
 from fedfault.diagnosis.run_folder import RunFolder
 from fedfault.errors import InputError
 from fedfault.runtime.internals import Submitted, Unreachable
@@ -73,7 +73,7 @@ class Status(Payload):
 
 def status_of(kit: Kit) -> Status:
     serving = Serving.of(kit)
-    running = bool(serving.programs) and len(serving.alive()) == len(serving.programs)
+    running = bool(alive(serving.supervisor))
     problem = "" if running else f"It is not running. Start it: {kit.path / 'start'}"
     if running and not serving.ready:
         problem = "It is starting." if kit.is_cloud else f"It is not connected to {kit.gateway}."

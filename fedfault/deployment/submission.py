@@ -34,7 +34,10 @@ def start(kit: Kit, config: UserConfig, without: Sequence[str], wait: float) -> 
             raise InputError(f"The roster has no {name}. {suggest(name, known)}")
     if Path(str(config["strategy"])).is_file():  # the SuperLink runs in another folder
         config = config | {"strategy": str(Path(str(config["strategy"])).absolute())}
-    recipe = Job.of(config).recipe
+    job = Job.of(config)
+    if config["resume"] and not (job.resume or config["strategy"]):
+        raise InputError(f"{job.folder.path}: holds no run to resume. Submit it as at first.")
+    recipe = job.recipe
     tiered = anchors_wanted(recipe, False) or recipe.stack_from == "anchor"
     excluded = set(map(spelling_key, without))
     wanted = [m for key, m in known.items() if key not in excluded and (tiered or m.role == "edge")]

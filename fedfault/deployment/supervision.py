@@ -1,5 +1,6 @@
 """A host's programs: started, started again when they end, and never left behind."""
 
+import ctypes
 import logging
 import os
 import re
@@ -8,6 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from threading import Lock, Thread
 
 import psutil
@@ -19,6 +21,7 @@ from fedfault.storage import sole_writer, write_atomically
 
 _PAUSE_SECONDS = 1, 15  # before a restart: at first, and at most
 _GRACE_SECONDS = 5
+_END_WITH_PARENT = 1  # Linux's PR_SET_PDEATHSIG
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -26,6 +29,7 @@ class Serving(Payload):
     """What a host's last start left on record, for `status` and for its next start."""
 
     programs: dict[int, float] = {}  # when each process began, as its id may be used again
+    supervisor: dict[int, float] = {}  # likewise
     node: int | None = None  # a SuperNode's id
     ready: bool = False
 
@@ -35,14 +39,15 @@ class Serving(Payload):
             return cls.model_validate_json((kit.state / "serving.json").read_bytes())
         return cls()
 
-    def alive(self) -> list[int]:
-        found = []
-        for pid, began in self.programs.items():
-            with suppress(psutil.NoSuchProcess):
-                process = psutil.Process(pid)
-                if abs(process.create_time() - began) < 2 and process.status() != "zombie":
-                    found.append(pid)
-        return found
+
+def alive(processes: Mapping[int, float]) -> list[int]:
+    found = []
+    for pid, began in processes.items():
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            if abs(process.create_time() - began) < 2 and process.status() != "zombie":
+                found.append(pid)
+    return found
 
 
 class Supervisor:
@@ -53,8 +58,9 @@ class Supervisor:
         """`turn` returns when one of its programs has ended."""
         self.kit.make_state()
         with sole_writer(self.kit.state / "serving", "fedfault serve", "kit"):
-            for pid in self.serving.alive():  # this process's former self was killed
+            for pid in alive(self.serving.programs):  # this process's former self was killed
                 end_family(pid)
+            self.note(supervisor={os.getpid(): psutil.Process().create_time()})
             pause = 0
             while True:
                 began = time.monotonic()
@@ -88,6 +94,7 @@ class Supervisor:
             stderr=subprocess.STDOUT,
             errors="replace",
             start_new_session=True,
+            preexec_fn=partial(ctypes.CDLL(None).prctl, _END_WITH_PARENT, signal.SIGTERM),
         )
         began = psutil.Process(process.pid).create_time()
         self.note(programs=self.serving.programs | {process.pid: began})

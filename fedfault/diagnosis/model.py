@@ -14,6 +14,7 @@ from fedfault.diagnosis.beliefs import Interval, as_interval, intervals
 from fedfault.diagnosis.tally import probabilities
 from fedfault.models.blend import Blend
 from fedfault.models.discriminant import Discriminant
+from fedfault.models.graphs.compiled import Compiled
 from fedfault.models.prototypes import Prototypes
 from fedfault.models.site_networks import SiteNetworks, Withheld, posteriors_in
 from fedfault.models.stack import Single, Stack
@@ -22,13 +23,14 @@ from fedfault.signals.centres import Centres, summed_values
 from fedfault.signals.clips import Clip, by_file
 from fedfault.signals.features.views import parts_of
 from fedfault.signals.levels import LevelRange, clipped_channel
-from fedfault.signals.manifest import Row
+from fedfault.signals.manifest import Row, spelling_key
 from fedfault.signals.plan import Plan
 from fedfault.signals.readers import open_recording
 from fedfault.signals.recording import Recording
 from fedfault.signals.scaling import Scaler
 
 Classifier = Single | Blend | Stack | Withheld
+ENCODER_GRAPH = " encoder"  # no spelling key begins with a space
 _SCORING = Lock()  # files are read in parallel, but a network sets torch's global state
 
 
@@ -68,6 +70,8 @@ class Model(Payload):
     centres: Centres | None = None  # a discriminant needs none
     distance_limit: float | None
     prototypes: Prototypes | None = None
+    # Of the classifier, by "" or a site's spelling key. Runs of format 1 have none.
+    graphs: dict[str, Compiled] = {}
 
     def diagnose(self, rows: Sequence[Row]) -> list[Verdict]:
         def of_file(file: Path, patterns: Sequence[str], own: list[Row]) -> list[Verdict]:
@@ -94,6 +98,8 @@ class Model(Payload):
             and not features[0, 0, parts_of(self.plan)["speed"].start]
         ):
             scores = classifier.without_speed.scores(scaled)[:, None]
+        elif self.graphs:
+            scores = self.graphs.get(spelling_key(row.site), self.graphs[""])(scaled)[:, None]
         else:
             with _SCORING:
                 scores = classifier.scores(scaled)[:, None]  # as a single draw
@@ -107,6 +113,11 @@ class Model(Payload):
             distances = classifier.distances(scaled)
         beyond = distances / (self.distance_limit or np.inf)
         return Reading(scores.sum(0), scores.mean(1).argmax(1), levels, values, beyond)
+
+    def nearest_prototypes(self, row: Row, features: Array) -> tuple[Array, Array]:
+        assert self.prototypes
+        scaled = self.scaler(features, self.plan.domain_of(row.site, row.condition))
+        return self.prototypes.nearest(scaled, self.graphs.get(ENCODER_GRAPH))
 
     def verdict(
         self, row: Row, clip: Clip, recording: Recording, readings: Iterable[Reading]

@@ -8,13 +8,19 @@ from math import inf
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
+
 from fedfault import progress
+from fedfault.codec import Array
 from fedfault.diagnosis.evaluation import Evaluation, evaluate
 from fedfault.diagnosis.metrics import Metrics
 from fedfault.diagnosis.model import Verdict
 from fedfault.diagnosis.run_folder import RunFolder
 from fedfault.errors import InputError
+from fedfault.signals.cache import feature_blocks
+from fedfault.signals.clips import Clip
 from fedfault.signals.manifest import Row, is_manifest, read_manifest
+from fedfault.signals.readers import open_recording
 from fedfault.storage import StrPath
 
 
@@ -48,6 +54,20 @@ class Run:
             rows += rows_in(path)
         rows = [replace(r, site=r.site or site, condition=r.condition or condition) for r in rows]
         return self._diagnose(rows, sample_rate, rpm, channels)
+
+    def features(
+        self,
+        file: StrPath,
+        *,
+        sample_rate: float | None = None,
+        rpm: float | None = None,
+        channels: Sequence[str] = (),
+    ) -> Array:
+        """A recording's (windows, channels, values), as an exported model takes them."""
+        [row], plan = filled([Row.of_file(Path(file))], sample_rate, rpm, channels), self.model.plan
+        with open_recording(row.file, row.channels or plan.channels) as recording:
+            blocks = feature_blocks(Clip.of(row, recording.header, plan), recording)
+            return np.concatenate([features for features, _ in blocks])
 
     def evaluate(
         self, manifest: StrPath, *, sample_rate: float | None = None, rpm: float | None = None

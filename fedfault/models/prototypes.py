@@ -1,5 +1,6 @@
 """A frozen encoder, and the mean embedding of each class at each anchor."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -33,9 +34,11 @@ class Prototypes(Payload):
     counts: Array  # (anchors, classes)
     totals: Array  # (anchors, classes, embedding)
 
-    def nearest(self, features: Array) -> tuple[Array, Array]:
+    def nearest(
+        self, features: Array, embed: Callable[[Array], Array] | None = None
+    ) -> tuple[Array, Array]:
         """Each window's nearest class, and the anchor at which that class is nearest."""
-        embeddings, counts = self.encoder.embeddings(features), self.counts
+        embeddings, counts = (embed or self.encoder.embeddings)(features), self.counts
         classes = self._apart(embeddings, self.totals.sum(0), counts.sum(0)).argmin(1)
         by_cell = self._apart(embeddings, self.totals.reshape(counts.size, -1), counts.ravel())
         own = by_cell.reshape(-1, *counts.shape)[np.arange(len(classes)), :, classes]

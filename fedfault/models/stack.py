@@ -16,8 +16,8 @@ from fedfault.models.trees import Trees
 Single = Discriminant | Network | Posterior | SiteNetworks | Trees
 Learner = Trees | Linear
 
-_UNKNOWN = -1e5  # a score below this means that the model was never shown the class
-_LEAST_LOG_CHANCE = -50
+UNKNOWN = -1e5  # a score below this means that the model was never shown the class
+LEAST_LOG_CHANCE = -50
 
 
 class Member(Payload):
@@ -58,14 +58,14 @@ def combined(scores: Array, learner: Learner | None) -> Array:
 
 def logits_of(scores: Array) -> Array:
     """Finite, and centred, since what is added to all of a member's scores means nothing."""
-    known = scores > _UNKNOWN
+    known = scores > UNKNOWN
     finite = np.where(known, scores, 0)
     return np.asarray(known * (finite - finite.sum(-1, keepdims=True) / known.sum(-1)[..., None]))
 
 
 def meta_features(logits: Array) -> Array:
     """Log probabilities: a tree splits one input at a time, and these each stand on their own."""
-    return np.maximum(log_chances(logits), _LEAST_LOG_CHANCE).reshape(len(logits), -1)
+    return np.maximum(log_chances(logits), LEAST_LOG_CHANCE).reshape(len(logits), -1)
 
 
 def log_chances(scores: Array) -> Array:

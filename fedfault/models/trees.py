@@ -1,6 +1,6 @@
 """Tree ensembles for the pooled baselines, stored in their libraries' own formats, not pickled."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +14,7 @@ from fedfault.errors import InputError
 TREES = ("random_forest", "xgboost", "lightgbm", "catboost")
 _TREE_COUNT = 100
 _ONE_THREAD_VALUES = 2**21  # up to this size threads gain little, and on a busy machine cost much
-_LEAST_CHANCE = 1e-4  # no tree may have voted for a class, and its score is a logarithm
+LEAST_CHANCE = 1e-4  # no tree may have voted for a class, and its score is a logarithm
 
 
 def require_library(name: str) -> None:
@@ -72,26 +72,35 @@ class Trees(Payload):
 
     def scores(self, features: Array) -> Array:
         chances = np.zeros((len(features), self.classes))
-        chances[:, self.shown] = self._predict(_table(features))
-        return np.log(chances + _LEAST_CHANCE)
+        chances[:, self.shown] = self.chances(features)
+        return np.log(chances + LEAST_CHANCE)
+
+    def chances(self, features: Array) -> Array:
+        """Of the classes that were shown."""
+        table, ensemble = _table(features), self.ensemble
+        if self.name == "xgboost":
+            return np.asarray(ensemble.inplace_predict(table))
+        if self.name == "lightgbm":
+            return np.asarray(ensemble.predict(table, num_threads=1))
+        return np.asarray((ensemble.predict_proba if self.name == "catboost" else ensemble)(table))
 
     @cached_property
-    def _predict(self) -> Any:
-        """A function from a table to each row's probabilities."""
+    def ensemble(self) -> Any:
+        """As its library holds it."""
         require_library(self.name)
         content = self.content.tobytes()
         if self.name == "xgboost":
             import xgboost
 
-            return xgboost.Booster({"nthread": 1}, model_file=bytearray(content)).inplace_predict
+            return xgboost.Booster({"nthread": 1}, model_file=bytearray(content))
         if self.name == "lightgbm":
             import lightgbm
 
-            return partial(lightgbm.Booster(model_str=content.decode()).predict, num_threads=1)
+            return lightgbm.Booster(model_str=content.decode())
         if self.name == "catboost":
             import catboost
 
-            return catboost.CatBoostClassifier().load_model(blob=content).predict_proba
+            return catboost.CatBoostClassifier().load_model(blob=content)
         return Forest.from_bytes(content)
 
 

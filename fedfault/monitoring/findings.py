@@ -38,14 +38,14 @@ class Drift(Payload):
             drifted=shift.drifted,
             channels={names[n]: by_channel[n] for n in moved if shift.drifted},
             bands=_bands(shift, plan, names)
-            if shift.drifted and {"spectrum", "views"} & set(plan.features)
+            if shift.drifted and ("spectrum" in plan.features or plan.features == ["views"])
             else [],
         )
 
 
 def _bands(shift: Shift, plan: Plan, names: Sequence[str]) -> list[Band]:
     """Neighbouring bands that moved far and the same way count as one."""
-    columns = columns_of(plan, ["spectrum"])
+    columns = None if plan.features == ["views"] else columns_of(plan, ["spectrum"])
     own: Array | slice = slice(None) if columns is None else columns
     distances, changes = shift.by_feature[:, own], shift.change[:, own]
     width = plan.sample_rate / 2 / distances.shape[1]

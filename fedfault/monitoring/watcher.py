@@ -124,8 +124,7 @@ class Watcher:
         model, prototypes = self.model, self.model.prototypes
         nearest, anchors = reading.guesses, [""] * len(features)
         if prototypes:
-            domain = self.plan.domain_of(row.site, row.condition)
-            nearest, positions = prototypes.nearest(model.scaler(features, domain))
+            nearest, positions = model.nearest_prototypes(row, features)
             anchors = [prototypes.anchors[position] for position in positions]
         running = model.levels.running(reading.levels) & (row.rpm != 0)
         for n, guess in enumerate(reading.guesses):

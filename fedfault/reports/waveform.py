@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -31,35 +30,32 @@ def draw(recording: Recording, rate: float | None, file: Path) -> None:
     starts = np.linspace(0, header.samples - size, count).astype(int).tolist()
     windows = np.stack([recording.read(start, start + size, channels) for start in starts])
     spectrum, modulation = (
-        np.sqrt(power_spectrum(w).mean(0)) for w in (windows, envelope(windows))
+        np.sqrt(power_spectrum(w).mean(0)) for w in (windows, envelope(windows - windows[..., :1]))
     )
     lines, slow = np.fft.rfftfreq(size, 1 / (rate or 1)), max(size // 16, 4)
     time, frequency = ("Seconds", "Hz") if rate else ("Samples", "Cycles per sample")
 
-    with matplotlib.rc_context({"text.parse_math": False}):  # a name's $ is a dollar sign
-        figure = Figure(figsize=(13, 0.8 + 2 * len(channels)), layout="constrained")
-        shown = f", {len(channels)} of {len(header.channels)} channels" * (
-            len(header.channels) > _CHANNELS
-        )
-        figure.suptitle(printable(recording.path.name) + shown)
-        grid = figure.subplots(len(channels), 3, squeeze=False, sharex="col")
-        for n, (wave, bands, beats) in enumerate(grid):
-            channel = header.channels[n]
-            zigzag = np.column_stack([low[n], high[n]]).ravel()
-            wave.plot(places.repeat(2) / (rate or 1), zigzag, color=BLUE, lw=0.6)
-            wave.set_ylabel(
-                printable(channel.name + (f" [{channel.unit}]" if channel.unit else ""))
-            )
-            bands.semilogy(lines[1:], np.maximum(spectrum[n, 1:], 1e-30), color=BLUE, lw=0.6)
-            beats.plot(lines[1:slow], modulation[n, 1:slow], color=BLUE, lw=0.6)
-        titles = ("Waveform", "Spectrum (RMS)", "Envelope spectrum")
-        for top, bottom, title, label in zip(
-            grid[0], grid[-1], titles, (time, frequency, frequency), strict=True
-        ):
-            top.set_title(title)
-            bottom.set_xlabel(label)
-        with atomic_file(file) as picture:
-            figure.savefig(picture, format=file.suffix[1:].lower())
+    figure = Figure(figsize=(13, 0.8 + 2 * len(channels)), layout="constrained")
+    shown = f", {len(channels)} of {len(header.channels)} channels" * (
+        len(header.channels) > _CHANNELS
+    )
+    figure.suptitle(printable(recording.path.name) + shown, parse_math=False)
+    grid = figure.subplots(len(channels), 3, squeeze=False, sharex="col")
+    for n, (wave, bands, beats) in enumerate(grid):
+        channel = header.channels[n]
+        zigzag = np.column_stack([low[n], high[n]]).ravel()
+        wave.plot(places.repeat(2) / (rate or 1), zigzag, color=BLUE, lw=0.6)
+        wave.set_ylabel(printable(channel.name + (f" [{channel.unit}]" if channel.unit else "")))
+        bands.semilogy(lines[1:], np.maximum(spectrum[n, 1:], 1e-30), color=BLUE, lw=0.6)
+        beats.plot(lines[1:slow], modulation[n, 1:slow], color=BLUE, lw=0.6)
+    titles = ("Waveform", "Spectrum (RMS)", "Envelope spectrum")
+    for top, bottom, title, label in zip(
+        grid[0], grid[-1], titles, (time, frequency, frequency), strict=True
+    ):
+        top.set_title(title)
+        bottom.set_xlabel(label)
+    with atomic_file(file) as picture:
+        figure.savefig(picture, format=file.suffix[1:].lower())
 
 
 def _outline(recording: Recording, channels: list[int]) -> tuple[Array, Array, Array]:

@@ -138,3 +138,10 @@ def end_family(pid: int) -> None:
         for member in [head, *head.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
+        deadline = time.monotonic() + 10  # its ports are free only once it has ended
+        while (
+            head.is_running()
+            and head.status() != psutil.STATUS_ZOMBIE
+            and time.monotonic() < deadline
+        ):
+            time.sleep(0.01)

@@ -1,8 +1,5 @@
 """The ServerApp: agree, train, validate, and write the run folder."""
 
-import platform
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
 import tomli_w
@@ -10,8 +7,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedfault import progress
-from fedfault.diagnosis.run_folder import AGREEMENT, RunFolder, RunRecord
-from fedfault.models.trees import TREES
+from fedfault.diagnosis.run_folder import RunFolder
 from fedfault.parallel import one_blas_thread
 from fedfault.servers.conclusion import conclude
 from fedfault.servers.federation import Federation
@@ -22,7 +18,6 @@ from fedfault.servers.rounds import run_rounds
 from fedfault.servers.start import continue_counts, last_checkpoints, meet, starting_point
 from fedfault.storage import sole_writer
 from fedfault.strategies.base import FaultStrategy
-from fedfault.version import __version__
 
 app = ServerApp()
 
@@ -45,10 +40,8 @@ def main(grid: Grid, context: Context) -> None:
             starting_point(job, opening, briefing, federation, stored.get(number), earlier)
             for number, briefing in enumerate(opening.briefing.of_members(), 1)
         ]
-        if not job.resume:
+        if not (job.resume and stored):
             _write_settings(job, opening, starts[0][0])
-        if opening.briefing.terms.masked:
-            job.folder.write(AGREEMENT, opening.briefing.to_bytes())
         trained = []
         for number, (strategy, start) in enumerate(starts, 1):
             federation.quorum, folder = strategy.quorum, job.folder.of_member(number)
@@ -62,20 +55,7 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _write_settings(job: Job, opening: Opening, strategy: FaultStrategy) -> None:
-    asked = job.recipe.model_dump(exclude_none=True)
-    networks = {each.model for each in job.recipe.with_members()} - {"lda", *TREES}
-    libraries = ["flwr", "numpy", "scipy", *(["torch"] if networks else [])]
-    versions = {"fedfault": __version__, "python": platform.python_version()}
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    job.folder.write_record(
-        RunRecord(
-            created=job.folder.record().created if job.resume else now,
-            seed=job.seed,
-            recipe=asked,
-            extends=job.extends,
-            versions=versions | {name: version(name) for name in libraries},
-        )
-    )
+    job.folder.write_record(record := job.record())
     plan = opening.briefing.plan
     agreed = {"sample_rate": plan.sample_rate, "window": plan.window, "rounds": strategy.rounds}
-    job.folder.write("recipe.toml", tomli_w.dumps(asked | agreed))
+    job.folder.write("recipe.toml", tomli_w.dumps(record.recipe | agreed))

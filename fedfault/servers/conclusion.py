@@ -6,6 +6,7 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from fedfault import progress
+from fedfault.diagnosis.compilation import compiled
 from fedfault.diagnosis.metrics import Metrics, Traffic
 from fedfault.diagnosis.model import Classifier, Model
 from fedfault.diagnosis.run_folder import RunRecord
@@ -17,10 +18,12 @@ from fedfault.diagnosis.tally import (
     Tally,
     distance_limit,
 )
+from fedfault.errors import RunError
 from fedfault.servers.choice import Choice
 from fedfault.servers.federation import Federation
 from fedfault.servers.handout import hand_out
 from fedfault.servers.offers import Offers
+from fedfault.servers.opening import Opening
 from fedfault.servers.rounds import Checkpoint, with_score
 from fedfault.servers.stacking import stack
 from fedfault.signals.centres import Whereabouts
@@ -52,6 +55,9 @@ def conclude(
     federation.quorum = max(strategy.quorum for strategy in strategies)
     for site in (site for site in opening.sites if site not in federation.sites().values()):
         federation.leave_out(site, None, "it is no longer connected")
+    for site, census in opening.censuses.items():
+        if site not in opening.sites and not census.by_name:
+            federation.leave_out(site, None, "it has too few windows to take part")
     choice: Choice | None = None
     with progress.stage("Validating"):
         arrays = [s.before_validation(to_record(last.arrays), federation) for s, last in trained]
@@ -60,7 +66,7 @@ def conclude(
             choice = stack(entries, opening, federation, offers)
         lead = choice.lead if choice else 0
         own_distances = isinstance(strategies[lead], Exact) and not choice
-        known = None if own_distances else _whereabouts(federation)
+        known = None if own_distances else _whereabouts(federation, opening)
         results, by_name = _validate(
             strategies[lead], arrays[lead], federation, opening.sites, known
         )
@@ -81,6 +87,8 @@ def conclude(
 
     members = [opening.censuses[name] for name in opening.sites]
     assessment = Assessment.of(briefing, members, results, baseline=strategy.simulation_only)
+    if record.status == "complete" and briefing.terms.masked and not federation.counted:
+        raise RunError("Too few sites answered to validate it anew. The run keeps its model.")
     hosts = {
         name: [(host, host.guests[number]) for host in by_name.values() if number in host.guests]
         for number, name in enumerate(opening.sites)
@@ -103,6 +111,7 @@ def conclude(
         prototypes=prototypes,
         distance_limit=limit,
     )
+    model = compiled(model)
     metrics = Metrics(
         strategy=recipe.strategy,
         model=recipe.model,
@@ -136,13 +145,12 @@ def conclude(
     return model, metrics.model_copy(update={"left_out": federation.left_out})
 
 
-def _whereabouts(federation: Federation) -> Whereabouts | None:
-    if not (spreads := federation.spreads.values()):
-        return None
+def _whereabouts(federation: Federation, opening: Opening) -> Whereabouts:
+    spreads = [opening.total] if opening.total else federation.spreads.values()
     return Whereabouts(
         by_class=ClassTotals.total([spread.by_class for spread in spreads]),
         squares=np.sum([spread.squares for spread in spreads], axis=0),
-        sites=list(federation.spreads),
+        sites=list(opening.briefing.terms.circle if opening.total else federation.spreads),
     )
 
 

@@ -1,9 +1,10 @@
 """The run's nodes as a Grid: sites in a fixed order, quick polling, counted bytes."""
 
 import logging
+import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -64,6 +65,7 @@ class Federation(BareGrid):
         self.timeout = timeout
         self.terms = Terms()
         self.counted: list[str] = []  # the sites whose sums are in the last exchange's replies
+        self._away: set[int] = set()
         self._without = set(map(spelling_key, without))
         self._registered: dict[int, str] = {}  # the names under which the SuperLink knows nodes
         self.names: dict[int, str] = {}  # of every node that was ever met; an anchor's is prefixed
@@ -89,6 +91,16 @@ class Federation(BareGrid):
         self._registered |= {node.node_id: node.name for node in nodes if node.name}
         return [node.node_id for node in nodes if spelling_key(node.name) not in self._without]
 
+    def stand_in_for(self, sites: Sequence[str]) -> None:
+        """Keep the place of each of these that is away, as a node that never answers."""
+        nodes = {name: node for node, name in self.sites().items()}
+        for site in sites:
+            if site not in nodes:
+                nodes[site] = node = secrets.randbits(63)
+                self.names[node] = site
+                self._away.add(node)
+        self.members = [nodes[site] for site in sites]
+
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         messages = list(messages)
         for message in messages:
@@ -112,8 +124,12 @@ class Federation(BareGrid):
         flaw: Callable[[RecordDict], str | None] = lambda content: None,
         server_round: int | None = None,
         quorum: float | None = None,
+        totalled: bool = True,
     ) -> list[Message]:
-        """The sound replies, in the order of the messages. The other sites are named."""
+        """The sound replies, in the order of the messages. The other sites are named.
+
+        Under masks their sums are zeros, unless they are `totalled`.
+        """
         messages, quorum = list(messages), self.quorum if quorum is None else quorum
         names = {
             each.metadata.dst_node_id: self.name_of(each.metadata.dst_node_id) for each in messages
@@ -122,7 +138,7 @@ class Federation(BareGrid):
         def once(sent: list[Message]) -> list[Message]:
             return self._sound_replies(sent, flaw, server_round, quorum)
 
-        if not self.terms.masked or not names.keys() <= self.names.keys():
+        if not (self.terms.masked and totalled and names.keys() <= self.names.keys()):
             replies = once(messages)
             self.counted = [names[reply.metadata.src_node_id] for reply in replies]
             return replies
@@ -153,7 +169,10 @@ class Federation(BareGrid):
         quorum: float,
     ) -> list[Message]:
         sound, failures = [], {}
-        for message, reply in zip(messages, self._replies(messages), strict=True):
+        asked = [each for each in messages if each.metadata.dst_node_id not in self._away]
+        for node in self._away & {each.metadata.dst_node_id for each in messages}:
+            failures[self.names[node]] = Error(SiteError.CRASH, "it is not connected")
+        for message, reply in zip(asked, self._replies(asked), strict=True):
             if error := _error_in(reply, flaw):
                 failures[self.name_of(message.metadata.dst_node_id)] = error
             elif reply:

@@ -23,8 +23,13 @@ def hand_out(
     record = delivery.record.model_copy(update={"status": "training", "extends": ""})
     shared = {"metrics": _without_names(delivery.metrics), "record": record}
     messages = []
-    for node, site in federation.sites().items():
+    for node in (node for node in federation.connected() if node in offers.sites):
+        site, classifier = offers.sites[node].site, delivery.model.classifier
         parcel = strategy.parcel_for(site, arrays)
+        if site not in strategy.holdings or (
+            isinstance(classifier, SiteNetworks) and classifier.at(site) is classifier
+        ):
+            continue  # it never joined, or the run has only the other sites' own models
         if parcel is not None and (withheld or not offers.sites[node].simulated_nodes):
             own = {"model": _model_of(site, delivery.model), "traffic": traffic[site]}
             content = carrying(strategy.briefing, delivery.model_copy(update=shared | own), *parcel)

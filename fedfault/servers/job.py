@@ -1,18 +1,23 @@
 """What the ServerApp is asked to do, read from Flower's run configuration."""
 
+import platform
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
 
 from flwr.app import UserConfig
 
 from fedfault.diagnosis.run_folder import RunFolder, RunRecord
 from fedfault.errors import InputError
+from fedfault.models.trees import TREES
 from fedfault.signals.plan import SignalSettings
 from fedfault.strategies import strategy_class
 from fedfault.strategies.recipe import Recipe, read_recipe, resolve
 from fedfault.strategies.rings.ring import Ring
+from fedfault.version import __version__
 
 _MAY_CHANGE_ON_RESUME = {"rounds", "device", "timeout", "quorum", "title", "anchors"}
 _MAY_CHANGE_ON_RESUME |= {"stacker", "keep_stack", "stack_from"}
@@ -56,6 +61,19 @@ class Job:
             raise InputError("pooled has one node for all sites, so all members must be pooled.")
         if self.recipe.alignment != "none" and "raw" in self.recipe.all_features():
             raise InputError("alignment does nothing for raw windows. Leave one of the two out.")
+
+    def record(self) -> RunRecord:
+        networks = {each.model for each in self.recipe.with_members()} - {"lda", *TREES}
+        libraries = ["flwr", "numpy", "scipy", *(["torch"] if networks else [])]
+        versions = {"fedfault": __version__, "python": platform.python_version()}
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        return RunRecord(
+            created=self.folder.record().created if self.folder.is_run() else now,
+            seed=self.seed,
+            recipe=self.recipe.model_dump(exclude_none=True),
+            extends=self.extends,
+            versions=versions | {name: version(name) for name in libraries},
+        )
 
     @classmethod
     def of(cls, config: UserConfig) -> "Job":

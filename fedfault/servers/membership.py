@@ -17,22 +17,10 @@ class Membership:
         self._invited = set(federation.names)
         self._waiting: set[int] = set()  # they have made an offer, and have had no answer yet
 
-    def readmit(self, opening: Opening) -> bool:
-        """On resume, take back the sites that the run knows. Have their recordings changed?"""
-        federation, sites = self.federation, self.offers.sites
-        known = [node for node in sites if sites[node].site in opening.censuses]
-        self._waiting = set(sites) - set(known)
-        censuses = federation.ask(known, "census", opening.briefing, Census)
-        federation.members = [node for node in known if sites[node].site in opening.sites]
-        federation.spreads = {
-            sites[n].site: c.summary.spread
-            for n, c in censuses.items()
-            if c.summary and sites[n].site in federation.counted
-        }
-        return not federation.members or any(
-            census.fingerprint != opening.censuses[sites[node].site].fingerprint
-            for node, census in censuses.items()
-        )
+    def await_all_but(self, opening: Opening) -> None:
+        """On resume, the sites that the run does not know yet may join in its next round."""
+        sites = self.offers.sites
+        self._waiting = {node for node in sites if sites[node].site not in opening.censuses}
 
     def refresh(self, opening: Opening, number: int) -> Opening:
         federation, offers = self.federation, self.offers
@@ -88,7 +76,8 @@ class Membership:
             else:
                 messages.append(Message(carrying(briefing), node, "query.census"))
         censuses, sites = dict(opening.censuses), set(opening.sites)
-        for reply in federation.exchange(messages, sound(Census), number, 0) if messages else ():
+        replies = federation.exchange(messages, sound(Census), number, 0, False) if messages else []
+        for reply in replies:
             node, census = reply.metadata.src_node_id, unpacked(reply.content, Census)
             name = federation.names[node]
             if census.fingerprint != censuses.get(name, census).fingerprint:
@@ -98,8 +87,7 @@ class Membership:
             else:
                 censuses[name], sites = counts_of(census), sites | {name}
                 federation.members.append(node)
-                if not federation.terms.masked:  # a total that included it would give it away
-                    federation.spreads[name] = census.summary.spread
+                federation.spreads[name] = census.summary.spread
                 federation.note(number, "joined", f"{name} joined.", name)
         federation.members.sort(key=lambda node: spelling_key(federation.names[node]))
         fingerprints = sorted(census.fingerprint for census in censuses.values())

@@ -8,6 +8,7 @@ from fedfault import progress
 from fedfault.codec import Payload
 from fedfault.diagnosis.metrics import Heterogeneity
 from fedfault.diagnosis.model import Model
+from fedfault.diagnosis.run_folder import AGREEMENT
 from fedfault.errors import InputError, suggest
 from fedfault.servers import heterogeneity
 from fedfault.servers.agreement import agree_on_classes, agree_on_plan, require_classes
@@ -17,7 +18,7 @@ from fedfault.servers.offers import Offers
 from fedfault.signals.levels import LevelRange
 from fedfault.signals.manifest import first_spellings, spelling_key
 from fedfault.signals.scaling import Moments, Scaler
-from fedfault.signals.spread import ClassTotals
+from fedfault.signals.spread import ClassTotals, Spread
 from fedfault.strategies import strategy_class
 from fedfault.strategies.payloads import Briefing, Census, Summary
 from fedfault.strategies.terms import Terms
@@ -29,6 +30,14 @@ class Opening(Payload):
     heterogeneity: Heterogeneity | None
     sites: list[str]  # those that take part, or did
     censuses: dict[str, Census] = {}  # of all sites, without their summaries
+    total: Spread | None = None  # under masks: the census is never opened a second time
+
+
+class Agreement(Payload):
+    """What binds a run under masks, from before its first total on."""
+
+    briefing: Briefing
+    opening: Opening | None = None
 
 
 def open_run(
@@ -67,15 +76,12 @@ def open_run(
         strategy_class(member.recipe)(member)
 
     with progress.stage("Extracting features"):
-        federation.terms = briefing.terms
-        censuses = federation.ask(list(offers), "census", briefing, Census)
+        censuses = _censuses(federation, job, met, briefing)
         idle = [federation.names[node] for node, each in censuses.items() if not each.summary]
         if briefing.terms.circle.keys() & set(idle):  # without their masks no total has opened
-            federation.terms = met.terms(job.recipe, idle)
-            briefing = briefing.model_copy(
-                update={"run_id": uuid4().hex, "terms": federation.terms}
-            )
-            censuses = federation.ask(list(offers), "census", briefing, Census)
+            anew = {"run_id": uuid4().hex, "terms": met.terms(job.recipe, idle)}
+            censuses = _censuses(federation, job, met, briefing := briefing.model_copy(update=anew))
+        require_unchanged(bool(federation.counted), job)  # or a site would have masked its sums
     givers = {node: census.summary for node, census in censuses.items() if census.summary}
     counts = sum((each.windows for each in givers.values()), np.zeros(len(classes), int))
     windows = dict(zip(classes, counts.tolist(), strict=True))
@@ -111,13 +117,39 @@ def open_run(
         levels=LevelRange.of(np.sum([summary.levels for summary in givers.values()], axis=0)),
         heterogeneity=None if briefing.terms.masked else heterogeneity.assess(spreads),
         sites=list(spreads),
+        total=_total(list(federation.spreads.values())) if briefing.terms.masked else None,
         censuses={federation.names[node]: counts_of(each) for node, each in censuses.items()},
     )
+
+
+def _censuses(
+    federation: Federation, job: Job, met: Offers, briefing: Briefing
+) -> dict[int, Census]:
+    federation.terms = briefing.terms
+    if briefing.terms.masked:
+        if not job.folder.is_run():
+            job.folder.write_record(job.record())
+        job.folder.write(AGREEMENT, Agreement(briefing=briefing).to_bytes())
+    return federation.ask(list(met.sites), "census", briefing, Census)
+
+
+def require_unchanged(unchanged: bool, job: Job, sites: str = "the sites") -> None:
+    if not unchanged:
+        raise InputError(
+            f"{job.folder.path}: {sites} or their recordings have changed since this run began. "
+            "Restore them, or start a new run in another folder."
+        )
 
 
 def terms_of(job: Job, met: Offers, begun: Briefing | None) -> Terms:
     """Once a run has masked, its terms stay. Until then they follow the sites' policies."""
     return begun.terms if begun and begun.terms.masked else met.terms(job.recipe)
+
+
+def _total(spreads: list[Spread]) -> Spread:
+    by_class = ClassTotals.total([each.by_class for each in spreads])
+    squares = np.sum([each.squares for each in spreads], axis=0)
+    return spreads[0].model_copy(update={"by_class": by_class, "squares": squares})
 
 
 def counts_of(census: Census) -> Census:

@@ -52,6 +52,7 @@ def run_rounds(
         if membership:
             opening = membership.refresh(opening, number)
             strategy.briefing, strategy.sites = opening.briefing, federation.sites()
+            strategy.holdings = {site: each.windows for site, each in opening.censuses.items()}
         messages = driver.configure_train(number, arrays, ConfigRecord(), federation)
         replies = strategy.converse(number, messages)
         # The sites scored the previous round's model before they trained on.

@@ -1,16 +1,19 @@
 """Where a run starts: from nothing, from an earlier run's specialists, or from its checkpoints."""
 
+from flwr.app import Message
+
 from fedfault.diagnosis.model import Model
+from fedfault.diagnosis.run_folder import AGREEMENT
 from fedfault.errors import InputError
 from fedfault.servers.federation import Federation
 from fedfault.servers.job import Job
 from fedfault.servers.membership import Membership
 from fedfault.servers.offers import Offers
-from fedfault.servers.opening import Opening, open_run, terms_of
+from fedfault.servers.opening import Agreement, Opening, open_run, require_unchanged, terms_of
 from fedfault.servers.rounds import Checkpoint
 from fedfault.strategies import strategy_class
 from fedfault.strategies.base import FaultStrategy
-from fedfault.strategies.payloads import Briefing, from_record
+from fedfault.strategies.payloads import Briefing, Census, carrying, from_record, unpacked
 from fedfault.strategies.tiers.specialists import Specialists
 
 
@@ -30,34 +33,50 @@ def meet(
     kind = strategy_class(job.recipe)
     fixed = job.recipe.members or kind.at_sites(job.recipe).needs_every_site
     membership = Membership(federation, offers) if kind.uses_anchors and not fixed else None
-    begun = last.opening.briefing if last else job.folder.agreement(Briefing.from_bytes)
-    present = {offer.site for offer in offers.sites.values()}
-    same_circle = not begun or begun.terms.circle.keys() <= present
-    if not last:
-        _require(same_circle, job)
+    agreement = job.folder.agreement(Agreement.from_bytes)
+    opening = last.opening if last else agreement.opening if agreement else None
+    if not opening:
+        begun = agreement.briefing if agreement else None
+        present = {offer.site for offer in offers.sites.values()}
+        absent = sorted(begun.terms.circle.keys() - present) if begun else []
+        require_unchanged(not absent, job, f"the sites, now without {', '.join(absent)},")
         opening = open_run(federation, job, offers, earlier, begun)
-        _require(not begun or opening.briefing.fingerprints == begun.fingerprints, job)
+        if opening.total:
+            job.folder.write(
+                AGREEMENT, Agreement(briefing=opening.briefing, opening=opening).to_bytes()
+            )
         return opening, membership
-    federation.terms = terms_of(job, offers, begun)
-    agreed = {"recipe": job.recipe, "terms": federation.terms}
-    briefing = last.opening.briefing.model_copy(update=agreed)
-    opening = last.opening.model_copy(update={"briefing": briefing})
+    federation.terms = terms_of(job, offers, opening.briefing)
+    briefing = opening.briefing.model_copy(update={"recipe": job.recipe, "terms": federation.terms})
+    opening = opening.model_copy(update={"briefing": briefing})
     if membership:
         offers.check_anchors(job.recipe, briefing.classes, len(offers.sites))
-        _require(not membership.readmit(opening), job)
-        return opening, membership
-    _require(same_circle, job)
-    now = open_run(federation, job, offers, None, briefing)
-    _require(now.briefing.fingerprints == briefing.fingerprints, job)
-    return opening.model_copy(update={"censuses": now.censuses}), membership
+        _readmit(federation, job, offers, opening)
+        membership.await_all_but(opening)
+    elif opening.total:
+        _readmit(federation, job, offers, opening)
+        federation.stand_in_for(opening.sites)
+    else:
+        now = open_run(federation, job, offers, None, briefing)
+        require_unchanged(now.briefing.fingerprints == briefing.fingerprints, job)
+        opening = opening.model_copy(update={"censuses": now.censuses, "total": now.total})
+    return opening, membership
 
 
-def _require(unchanged: bool, job: Job) -> None:
-    if not unchanged:
-        raise InputError(
-            f"{job.folder.path}: the sites or their recordings have changed since this run began. "
-            "Restore them, or start a new run in another folder."
-        )
+def _readmit(federation: Federation, job: Job, offers: Offers, opening: Opening) -> None:
+    """Take back the sites that the run knows, if their recordings are the same."""
+    known = [node for node, offer in offers.sites.items() if offer.site in opening.censuses]
+    content = carrying(opening.briefing)
+    messages = [Message(content, node, "query.census") for node in known]
+    censuses = {
+        federation.names[reply.metadata.src_node_id]: unpacked(reply.content, Census)
+        for reply in federation.exchange(messages, totalled=False)
+    }
+    changed = [s for s, c in censuses.items() if c.fingerprint != opening.censuses[s].fingerprint]
+    federation.members = [node for node in known if federation.names[node] in opening.sites]
+    named = f"the sites ({', '.join(changed)})" if changed else "the sites"
+    require_unchanged(bool(federation.members) and not changed, job, named)
+    federation.spreads = {site: c.summary.spread for site, c in censuses.items() if c.summary}
 
 
 def continue_counts(federation: Federation, latest: Checkpoint) -> None:

@@ -15,7 +15,7 @@ def levels_of(windows: Array) -> Array:
     """Each window's and channel's RMS about its mean, in dB."""
     square = np.vecdot(windows, windows) / windows.shape[-1]
     variance = square - windows.mean(-1) ** 2
-    variance[variance < 1e-12 * square] = 0  # all that rounding leaves of a constant
+    variance[variance < 1e-14 * square] = 0  # all that rounding leaves of a constant
     return np.asarray(10 * np.log10(np.maximum(variance, 10 ** (SILENCE / 10))))
 
 
@@ -68,6 +68,9 @@ def clipped_channel(blocks: Iterable[Array]) -> int | None:
             for limit, count in zip(limits, counts, strict=True):
                 if count >= max(5, 0.002 * len(samples)):
                     near = np.count_nonzero(abs(samples - limit) <= 0.03 * (limits[0] - limits[1]))
-                    if count > near - count:
+                    # A coarsely converted sine dwells on its top level too, and counts stop at 0.
+                    gaps = abs(samples - limit)
+                    beside = np.count_nonzero(gaps == gaps[gaps > 0].min())
+                    if count > max(near - count, 4 * beside) and (limit or limit == limits[0]):
                         return position
     return None

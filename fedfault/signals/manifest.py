@@ -22,6 +22,7 @@ _HEAD_CHARACTERS = 2**14
 _UNITS = {"sample_rate": "Hz", "rpm": "rpm", "start": "s", "stop": "s"}
 _NUMERIC = (*_UNITS, "scale", "arrives")
 _ALIASES = {"samplerate": "sample_rate", "sampling_rate": "sample_rate"}
+_LIKE_A_HEADER = re.compile(r"^\W*(?:path|file(?: ?name)?)\W*[,;\t|]\W*label\b[^\d]*$", re.I)
 _SPLITS = {
     "train": "train", "training": "train",
     "val": "validation", "valid": "validation", "validation": "validation",
@@ -80,12 +81,20 @@ def is_manifest(path: Path) -> bool:
 
 def _lists_files(text: str) -> bool:
     lines = text.split("\n")
-    found = _find_header(lines)
-    if found is None:
+    if any(_LIKE_A_HEADER.search(line) for line in lines[:20]):
+        return True
+    if not (found := _find_header(lines)):
         return False
-    # A recording's preamble may have a Path entry too, but no column of file names under it.
-    below = "\n".join(lines[found[0] + 1 :]).lower()
-    return not below.strip() or any(suffix in below for suffix in READERS)
+    # A recording's preamble may have a Path entry too, with the file's name beside it.
+    header, below = lines[found[0]].lower(), "\n".join(lines[found[0] + 1 :]).lower()
+    return not re.search(r"[\\/]\w", header.replace("1/min", "")) and (
+        not below.strip() or any(suffix in below for suffix in READERS)
+    )
+
+
+def ignored_columns(path: Path) -> list[str]:
+    columns = next(_lines(path, ()))[0]
+    return [name for name in columns if name and name not in COLUMNS]
 
 
 def read_manifest(path: Path, required: Sequence[str] = ()) -> list[Row]:
@@ -123,15 +132,21 @@ def _lines(path: Path, required: Sequence[str]) -> Iterator[tuple[list[str], lis
             "Add a header such as path,label,site, or write one with `fedfault manifest`."
         )
     skipped, separator = found
-    table = csv.reader(io.StringIO("\n".join(lines[skipped:])), delimiter=separator)
+    table = csv.reader(
+        io.StringIO("\n".join(lines[skipped:])),
+        delimiter=separator,
+        skipinitialspace=separator != "\t",
+    )
     try:
         columns = _columns(next(table), required, path)
         for cells in table:
+            if any(suffix in c.partition("\n")[2].lower() for c in cells for suffix in READERS):
+                raise csv.Error("a quote that opens above has swallowed rows up to here")
             if any(cell.strip() for cell in cells):
                 yield columns, cells, f"{path}, line {skipped + table.line_num}", separator
     except csv.Error as error:
         place = f"{path}, line {skipped + table.line_num}"
-        raise InputError(f"{place}: {error}. Check the quotes on that line.") from error
+        raise InputError(f"{place}: {error}. Check the quotes.") from error
 
 
 def read_queue(path: Path) -> list[Row]:
@@ -226,7 +241,7 @@ def _row(
 
 
 def _number(name: str, text: str, place: str, separator: str) -> float:
-    grouping = "[,.]" if separator == ";" else ","
+    grouping = "," if separator == "," else "[,.]"
     number, _, unit = text.partition(" ")  # such as 1797 rpm
     text = number if name in _UNITS and unit and units.factor(unit, _UNITS[name]) == 1 else text
     if name in ("sample_rate", "rpm") and re.fullmatch(rf"[1-9]\d{{0,2}}{grouping}\d{{3}}", text):

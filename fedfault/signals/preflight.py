@@ -16,7 +16,7 @@ from fedfault.signals.clips import Span
 from fedfault.signals.levels import SILENCE
 from fedfault.signals.manifest import Row, spelling_key
 
-Kind = Literal["dead", "clipped", "gap", "two labels", "leak", "order", "scale"]
+Kind = Literal["dead", "clipped", "gap", "rate", "two labels", "leak", "order", "scale"]
 
 _DEAD = 40  # dB below what is usual for a channel
 _OTHER_UNITS = 16  # dB; g and m/s2 are 19.8 apart
@@ -99,6 +99,8 @@ def _grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[l
 
 
 def _faulty_channels(alike: Sequence[_Item]) -> _Found:
+    # Against a file's loudest channel, a dead one shows even if it is dead at a whole site.
+    balance = np.quantile([item.levels - item.levels.max() for item in alike], 0.75, axis=0)
     for site in _grouped(alike, lambda item: spelling_key(item.row.site)):
         usual = np.quantile([item.levels for item in site], 0.25, axis=0)
         for item in site:
@@ -107,6 +109,14 @@ def _faulty_channels(alike: Sequence[_Item]) -> _Found:
             whole = item.row.start is None and item.row.stop is None
             quietest = (vitals.levels.min(0) if whole else vitals.levels.max(0))[item.order]
             dead = (quietest <= SILENCE) | (quietest + item.gains[item.order] < usual - _DEAD)
+            dead |= item.levels - item.levels.max() < balance - _DEAD
+            stated, listed = header.sample_rate, item.row.sample_rate
+            if stated and listed and abs(stated / listed - 1) > 0.02:
+                yield (
+                    "rate",
+                    f"The manifest's {listed:g} Hz overrides the file's {stated:g} Hz.",
+                    paths,
+                )
             for position in item.order[dead]:
                 yield (
                     "dead",
@@ -119,7 +129,7 @@ def _faulty_channels(alike: Sequence[_Item]) -> _Found:
                     f"The channel {names[vitals.clipped]} is clipped. Widen its range.",
                     paths,
                 )
-            if header.time_fault:
+            if header.time_fault and whole:
                 text = "The time column has a gap or uneven steps. Cut it with start and stop."
                 yield (
                     "gap",
@@ -230,7 +240,7 @@ def _scales(alike: Sequence[_Item]) -> _Found:
     sites = _grouped(alike, lambda item: spelling_key(item.row.site))
     levels = [
         {
-            spelling_key(own[0].row.label): np.median([np.median(item.levels) for item in own])
+            spelling_key(own[0].row.label): np.median([item.levels.max() for item in own])
             for own in _grouped(site, lambda item: spelling_key(item.row.label))
         }
         for site in sites

@@ -17,7 +17,10 @@ def texts_of(path: Path, characters: int = -1) -> list[str]:
     if READERS.get(path.suffix.lower()) == "excel":
         from fedfault.signals.readers.workbook import sheets_of
 
-        return [text[: characters if characters > 0 else None] for _, text in sheets_of(path)]
+        return [
+            text[: characters if characters > 0 else None]
+            for _, text in sheets_of(path, unmerged=characters < 0)
+        ]
     with text_of(path) as file:
         return [file.read(characters)]
 

@@ -4,7 +4,7 @@ import re
 
 _UNITS: dict[str, dict[str, float]] = {
     "acceleration": {
-        "m/s2": 1, "m/s/s": 1, "mm/s2": 1e-3, "cm/s2": 1e-2, "in/s2": 0.0254,
+        "m/s2": 1, "m/sec2": 1, "m/s/s": 1, "mm/s2": 1e-3, "cm/s2": 1e-2, "in/s2": 0.0254,
         "g": 9.80665, "gs": 9.80665, "g's": 9.80665, "mg": 9.80665e-3,
     },
     "velocity": {"m/s": 1, "mm/s": 1e-3, "um/s": 1e-6, "in/s": 0.0254, "ips": 0.0254},
@@ -17,9 +17,10 @@ _UNITS: dict[str, dict[str, float]] = {
     "torque": {"nm": 1},
     "time": {
         "s": 1, "sec": 1, "secs": 1, "seconds": 1, "min": 60,
-        "ms": 1e-3, "msec": 1e-3, "us": 1e-6, "ns": 1e-9,
+        "second": 1, "minutes": 60, "ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3,
+        "us": 1e-6, "usec": 1e-6, "microseconds": 1e-6, "ns": 1e-9,
     },
-    "frequency": {"hz": 1, "khz": 1e3, "rpm": 1 / 60},
+    "frequency": {"hz": 1, "khz": 1e3, "rpm": 1 / 60, "1/min": 1 / 60, "cpm": 1 / 60},
 }  # fmt: skip
 _SPELLING = str.maketrans({"²": "2", "^": "", " ": "", "\u00b5": "u", "\u03bc": "u"})
 _BRACKETED = re.compile(r"(.*?)\s*(?:\[([^\[\]]*)\]|\(([^()]*)\))")

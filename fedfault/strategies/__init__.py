@@ -55,6 +55,11 @@ def obstacle_to_masks(recipe: Recipe, mask: Mask) -> str:
     """Why a run of this recipe cannot keep from the cloud what `mask` promises."""
     if mask != "none" and recipe.alignment != "none":
         return "alignment needs the sums of each site or condition, which masks hide"
+    grouped = (
+        [each for each in recipe.with_members() if each.within == "exact"] if mask != "none" else []
+    )
+    if len(grouped) > 1:
+        return "two members with within=exact may group the edges differently, and be subtracted"
     for each in recipe.with_members() if mask == "all" else ():
         if each.strategy in OPTIMISERS and (each.wrapper or each.participation < 1):
             return "masked weights take no wrapper, and need a participation of 1"

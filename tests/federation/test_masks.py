@@ -16,7 +16,7 @@ from fedfault.signals.sketch import Sketch
 from fedfault.signals.synthetic import MACHINES
 from fedfault.signals.synthetic.moving import write_move
 from fedfault.strategies.masks import masked, total_of
-from fedfault.strategies.payloads import Briefing, Census, adding, carries, unpacked
+from fedfault.strategies.payloads import Briefing, Census, RoundCheck, adding, carries, unpacked
 from fedfault.strategies.sealing import Keys
 from fedfault.strategies.summands import summands_of
 from fedfault.strategies.terms import Cohort, Masked, Terms
@@ -112,6 +112,7 @@ def to(message, node, kind):
     "recipe",
     [
         ("exact",),
+        ("blend",),
         ("exact", "stacker=logistic", "keep_stack=always"),
         ("fedavg", *QUICK, "refit=true"),
         *((name, *QUICK, "mask=all") for name in ("fedadam", "scaffold")),
@@ -178,10 +179,37 @@ def test_exact_resumes_only_with_the_same_sites(plants, tmp_path):
     with pytest.raises(RunError, match="plant-5: it went offline"):
         first.federate(run_config(tmp_path))
     second = Tap(nodes[:4])
-    with pytest.raises(InputError, match="have changed since"):
+    with pytest.raises(RunError, match="plant-5: it is not connected"):
         second.federate(run_config(tmp_path, "", resume=True))
     third = Tap(nodes).federate(run_config(tmp_path, "", resume=True))
-    assert len(assert_nothing_leaks(first, second, third)) == 1
+    assert_nothing_leaks(first, second, third)
+
+
+def test_a_resume_opens_no_second_census_and_does_without_a_lost_site(plants, tmp_path):
+    rows, out = rows_of(plants.history), tmp_path / "run"
+    nodes = deployed_nodes(manifest := write_manifest(tmp_path / "m.csv", rows))
+    first = Tap(nodes).federate(run_config(out, "scaffold", *QUICK))
+    write_manifest(manifest, rows[:-1])
+    changed = Tap([node | {"cache": str(tmp_path / "cache")} for node in nodes])
+    with pytest.raises(InputError, match=r"\(plant-5\) or their recordings have changed"):
+        changed.federate(run_config(out, "", resume=True))
+    assert not any(carries(reply.content, Masked) for reply in changed.sent)
+    last = Tap(nodes[:4]).federate(run_config(out, "", "rounds=3", resume=True))
+    assert_nothing_leaks(first, last)
+    assert len(fedfault.load(out).metrics.rounds) == 3
+
+
+def test_a_census_that_failed_binds_the_run_to_its_sites_and_their_windows(plants, tmp_path):
+    rows, out = rows_of(plants.history), tmp_path / "run"
+    nodes = deployed_nodes(manifest := write_manifest(tmp_path / "m.csv", rows))
+    with pytest.raises(RunError):
+        Tap(nodes, lambda message: to(message, 104, "query.census")).federate(run_config(out))
+    with pytest.raises(InputError, match="now without plant-5"):
+        Tap(nodes[:4]).federate(run_config(out, "", resume=True))
+    write_manifest(manifest, rows[:-1])
+    with pytest.raises(InputError, match="have changed"):
+        (again := Tap(nodes)).federate(run_config(out, "", resume=True))
+    assert not carries(again.sent[-1].content, Masked)
 
 
 def test_a_migration_a_resume_and_a_join_give_nothing_away(tmp_path):
@@ -197,6 +225,10 @@ def test_a_migration_a_resume_and_a_join_give_nothing_away(tmp_path):
     events = fedfault.load(tmp_path / "run").metrics.events
     assert {"migrated", "joined"} <= {each.kind for each in events}
     assert len(assert_nothing_leaks(first, second)) == 2
+    checks = [
+        unpacked(r.content, RoundCheck) for r in first.replies if carries(r.content, RoundCheck)
+    ]
+    assert len({each.confusion.sum() for each in checks} - {0}) == 1  # though plant-1 has grown
     stored = b"".join(f.read_bytes() for f in (tmp_path / "run").rglob("*") if f.is_file())
     assert b'"summary":{' not in stored
 

@@ -60,7 +60,7 @@ def test_exact_resumes_from_any_exchange(plants, exact_run, tmp_path, stage):
 
     with pytest.raises(KeyboardInterrupt):
         WiretappedGrid(simulated_nodes(plants.history), interrupt).federate(run_config(tmp_path))
-    resumed = fedfault.train(plants.history, tmp_path, resume=True)
+    resumed = fedfault.train(plants.history, tmp_path, strategy="exact", resume=True)
     assert resumed.model.to_bytes() == exact_run.model.to_bytes()
     assert findings(resumed) == findings(exact_run)
 

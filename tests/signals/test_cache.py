@@ -40,17 +40,17 @@ def test_the_cache_is_keyed_by_content_and_settings(plants, tmp_path, entries):
 
 
 def test_damaged_entries_are_rebuilt(plants, exact_run, tmp_path, entries):
-    fedfault.train(plants.history, tmp_path / "a")
+    fedfault.train(plants.history, tmp_path / "a", strategy="exact")
     for file in (tmp_path / "cache").rglob("*"):
         if file.is_file():
             file.write_bytes(file.read_bytes()[:20])
-    again = fedfault.train(plants.history, tmp_path / "b")
+    again = fedfault.train(plants.history, tmp_path / "b", strategy="exact")
     np.testing.assert_array_equal(weights_of(again), weights_of(exact_run))
 
 
 def test_the_size_of_a_chunk_does_not_change_the_model(plants, exact_run, tmp_path, monkeypatch):
     monkeypatch.setattr(table, "CHUNK_BYTES", 5000)
-    run = fedfault.train(plants.history, tmp_path / "run")
+    run = fedfault.train(plants.history, tmp_path / "run", strategy="exact")
     np.testing.assert_allclose(weights_of(run), weights_of(exact_run), rtol=1e-7, atol=1e-9)
     assert run.metrics.validation == exact_run.metrics.validation
 

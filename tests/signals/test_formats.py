@@ -63,7 +63,7 @@ def test_tdms_is_scaled_and_its_slow_channels_need_a_choice(tmp_path):
                 ChannelObject("log", "notes", ["a", "b"]),
             ]
         )
-    with pytest.raises(InputError, match=r"acc, temperature.* different lengths"):
+    with pytest.raises(InputError, match=r"acc; temperature.* different lengths"):
         read_all(path)
     assert described(path, ["acc"]) == ([("acc", "g")], 25_600)
     np.testing.assert_allclose(read_all(path, ["acc"])[1][0], 2 * X[:, 0] + 1)

@@ -92,3 +92,9 @@ def test_a_manifest_is_written_from_file_names(tmp_path, caplog):
         fedfault.manifest(tmp_path / "data", "{lable}.csv")
     with pytest.raises(InputError, match="no recording fits"):
         fedfault.manifest(tmp_path / "data", "{label}.wav")
+
+
+def test_a_stray_quote_swallows_no_rows(tmp_path):
+    (tmp_path / "m.csv").write_text('path,label,note\na.wav,x,"6 inch pipe\nb.wav,y,\nc.wav,y,\n')
+    with pytest.raises(InputError, match="swallowed rows"):
+        read_manifest(tmp_path / "m.csv")

@@ -85,7 +85,7 @@ def test_scalars_and_time_vectors_give_rate_and_speed(tmp_path):
 def test_two_recordings_in_one_file_need_a_choice(tmp_path):
     path = tmp_path / "two.mat"
     scipy.io.savemat(path, {"X098_DE": noise(90, 1), "X099_DE": noise(100, 1)})
-    with pytest.raises(InputError, match=r"X098_DE, X099_DE.*'X099\*'"):
+    with pytest.raises(InputError, match=r"X098_DE; X099_DE.*'X099\*'"):
         read_all(path)
     assert read_all(path, ["x099*"])[0].samples == 100
 

@@ -72,6 +72,11 @@ def test_blocks_join_without_loss_and_errors_keep_their_line(tmp_path, monkeypat
         ("x,y\n-,-\n", [("x", None), ("y", None)]),
         ("# x,y\n", [("x", None), ("y", None)]),
         ('"x, left","y (drive end)"\n', [("x, left", None), ("y (drive end)", None)]),
+        ("x,y\ng,g\nfloat,float\n", [("x", "g"), ("y", "g")]),
+        ("Acc[X],Acc[Y]\n", [("Acc[X]", None), ("Acc[Y]", None)]),
+        ("I(R),I(S)\n", [("I(R)", None), ("I", "S")]),
+        ("Sample rate,25600\nRPM,1797\n", [("ch1", None), ("ch2", None)]),
+        ("1.5,2.5\nx,y\n", [("x", None), ("y", None)]),
         ("0,1\n", [("ch1", None), ("ch2", None)]),
         ("Settings,2\nData\n", [("ch1", None), ("ch2", None)]),
     ],
@@ -102,6 +107,9 @@ def test_headers_give_names_and_units(tmp_path, head, channels):
         ("timestamp", lambda n: 1_704_448_800_000 + 2 * n, 500),
         ("time", lambda n: (n + (n > 20)) / 100, None),  # one sample is missing
         ("time", lambda n: round(n * 0.0013, 3), 764.706),  # too few digits, and no gap
+        ("load", lambda n: "2hp", None),
+        ("when", lambda n: f"0 days 00:00:{n / 100:09.6f}", 100),
+        ("time", lambda n: 45_000.5 + n / 8.64e7, None),  # days
         ("state", lambda n: "running", None),
     ],
 )
@@ -178,6 +186,13 @@ def test_a_signal_that_starts_by_rising_is_a_channel(tmp_path):
         (BODY + ",1.5\n" + BODY, "ch1 is NaN or empty at sample 41"),
         (BODY + "1.5,nan\n" + BODY, "ch2 is NaN or empty at sample 41"),
         (BODY + "1.5,inf\n" + BODY, "ch2 is infinite at sample 41"),
+        (
+            "t,channel,x\n" + "".join(f"{n // 2},{'ab'[n % 2]},0.5\n" for n in range(60)),
+            "take turns",
+        ),
+        ("a,b\n0.5,\n" + BODY, "line 2: has 1 value"),
+        ("a,b\n" + "-0,15,1,25\n" * 9, "decimal comma or two whole numbers"),
+        ("Hz,a\n" + "".join(f"{n / 2},1.5\n" for n in range(30)), "a spectrum"),
         ("only,a,header\n", "no columns of numbers"),
         ("\n\n", "no columns of numbers"),
         ("12,345\n13,412\n11,987\n" * 9, "decimal comma or two whole numbers"),

@@ -71,9 +71,14 @@ class Layers:
         return self._affine(2, weights, flat)
 
     def _affine(self, layer: int, weights: Any, values: Any) -> Any:
+        kernel, bias = self.parts(layer, weights)
+        return values @ kernel + bias
+
+    def parts(self, layer: int, weights: Any) -> tuple[Any, Any]:
+        """A layer's matrix, (..., inputs, outputs), and its bias, (..., 1, outputs)."""
         outputs, inputs = self.shapes[layer][0], math.prod(self.shapes[layer][1:])
         own = weights[..., self._ends[2 * layer] : self._ends[2 * layer + 2]] * math.sqrt(
             2 / inputs
         )
         kernel = own[..., :-outputs].reshape(*own.shape[:-1], outputs, inputs)
-        return values @ kernel.swapaxes(-1, -2) + own[..., None, -outputs:]
+        return kernel.swapaxes(-1, -2), own[..., None, -outputs:]

@@ -22,20 +22,18 @@ class Posterior(Payload):
     draws: int
 
     @cached_property
-    def _layers(self) -> Layers:
+    def layers(self) -> Layers:
         return Layers(self.architecture)
 
     @cached_property
-    def _drawn(self) -> Array:
+    def drawn(self) -> Array:
         """The same each time, so that a recording's verdict is too."""
-        noise = np.random.default_rng(0).standard_normal(
-            (self.draws, self._layers.size), np.float32
-        )
+        noise = np.random.default_rng(0).standard_normal((self.draws, self.layers.size), np.float32)
         return np.asarray(self.weights.mean + np.sqrt(self.weights.variance) * noise, np.float32)
 
     def sampled(self, features: Array) -> Array:
         """Scores of (windows, draws, classes)."""
-        return self._scores(self._drawn, features)
+        return self._scores(self.drawn, features)
 
     def in_blocks(self, features: Array, labels: Array) -> Iterator[tuple[Array, Array]]:
         """`sampled` with its labels, in parts of bounded size."""
@@ -58,5 +56,5 @@ class Posterior(Payload):
     def _scores(self, weights: Array, features: Array) -> Array:
         step = max(1, _BLOCK_VALUES // (len(weights) * features[0].size))
         blocks = (features[n : n + step].astype(np.float32) for n in range(0, len(features), step))
-        scores = [self._layers.scores(weights, block) for block in blocks]
+        scores = [self.layers.scores(weights, block) for block in blocks]
         return np.asarray(np.concatenate(scores, axis=1, dtype=np.float64).swapaxes(0, 1))

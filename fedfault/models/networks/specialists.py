@@ -39,10 +39,10 @@ class Specialists(nn.Module):
                 weight, bias = next(weights).flatten(), next(weights).flatten()
                 values = group_norm(values, count * layer.num_groups, weight, bias)
             elif isinstance(layer, nn.Flatten):
-                values = values.reshape(len(values), count, -1).transpose(0, 1)
+                values = values.reshape(values.shape[0], count, -1).transpose(0, 1)
             elif isinstance(layer, nn.Linear):
                 weight, bias = next(weights), next(weights)
-                values = torch.baddbmm(bias[:, None], values, weight.mT)
+                values = torch.baddbmm(bias[:, None], values, weight.transpose(1, 2))
             else:
                 values = layer(values)
-        return values[..., 0].T
+        return values[..., 0].t()

@@ -1,6 +1,8 @@
 """A recording from columns of numbers, whatever format they come from."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +13,12 @@ from fedfault.signals import units
 from fedfault.signals.channels import listed, select
 from fedfault.signals.readers.fields import UNSTATED, Timing
 from fedfault.signals.readers.limits import require_few_channels
-from fedfault.signals.readers.time_axis import Column, is_axis, timing_of
+from fedfault.signals.readers.time_axis import Column, is_axis, is_named_axis, timing_of
 from fedfault.signals.recording import Channel, Header, Recording
 
+LONG_TABLE = "its rows take turns among channels. Save a column for each channel."
+_FREQUENCY = re.compile(r".*freq.*|f|k?hz|cpm|orders?", re.IGNORECASE)
+_CHANNEL = re.compile(r"(?:channel|sensor|axis)[ _]?(?:id|no|number)?", re.IGNORECASE)
 SPECTRUM = "holds a spectrum, not a waveform. Export the time signal."
 
 
@@ -27,36 +32,34 @@ def from_columns(
     signals: list[Column] = []
     axes: list[tuple[Column, bool]] = []  # each with whether it comes before all signals
     for column in columns:
-        if len(columns) == 1 or not is_axis(column, leading=not signals):
-            signals.append(column)
-        elif not signals and (
-            units.quantity(column.unit) == "frequency" or "freq" in (column.name or "").lower()
-        ):
-            raise InputError(f"{path}: {SPECTRUM}")
-        else:
+        if is_axis(column, leading=not signals and len(columns) > 1):
             axes.append((column, not signals))
+        elif _CHANNEL.fullmatch(column.name or "") and cycles(column.head().tolist()):
+            raise InputError(f"{path}: {LONG_TABLE}")
+        else:
+            signals.append(column)
+    over_frequency = [
+        units.quantity(axis.unit) == "frequency" or bool(_FREQUENCY.fullmatch(axis.name or ""))
+        for axis, _ in axes
+    ]
+    if any(over_frequency) and not any(is_named_axis(axis, timed=True) for axis, _ in axes):
+        raise InputError(f"{path}: {SPECTRUM}")
     if not signals:
         raise InputError(f"{path}: holds no signal. Export the samples as columns of numbers.")
+    names = Counter(column.name for column in signals)
     channels = [
         Channel(name=column.name, unit=column.unit)
-        if column.name
+        if column.name and names[column.name] == 1
         else Channel.unnamed(position, column.unit)
         for position, column in enumerate(signals)
     ]
     chosen = select(channels, patterns, path)
-    require_few_channels(len(chosen), path)
     channels, signals = [channels[i] for i in chosen], [signals[i] for i in chosen]
-    lengths = sorted({column.length for column in signals})
-    rates = sorted({column.timing.rate for column in signals if column.timing.rate})
-    if len(lengths) > 1 or (rates and rates[-1] > 1.001 * rates[0]):
-        differing = f"lengths {lengths}" if len(lengths) > 1 else f"sample rates {rates}"
-        raise InputError(
-            f"{path}: its variables ({listed(channels)}) have different {differing}, so they "
-            "are not one recording. Choose some with a pattern such as "
-            f"'{channels[-1].name[:4]}*', in the manifest's channels column or with --channels."
-        )
+    _require_one_recording(path, channels, signals)
+    require_few_channels(len(chosen), path)
+    samples = signals[0].length
     stated = next((each.timing for each in signals if each.timing != UNSTATED), stated)
-    timing, time_fault = _timing(stated, [each for each in axes if each[0].length == lengths[0]])
+    timing, time_fault = _timing(stated, [each for each in axes if each[0].length == samples])
 
     def load(start: int, stop: int) -> Array:
         block = np.empty((len(signals), stop - start))
@@ -67,13 +70,39 @@ def from_columns(
 
     header = Header(
         channels=channels,
-        samples=lengths[0],
+        samples=samples,
         sample_rate=timing.rate,
         rpm=rpm,
         rate_doubt=timing.doubt,
         time_fault=time_fault,
     )
     return Recording(path, header, load)
+
+
+def cycles(values: Sequence[Hashable]) -> bool:
+    """Whether a few values follow each other over and over, as a long table's channels do."""
+    period = len(set(values))
+    return 1 < period <= len(values) // 3 and list(values[period:]) == list(values[:-period])
+
+
+def _require_one_recording(
+    path: Path, channels: Sequence[Channel], signals: Sequence[Column]
+) -> None:
+    kinds: dict[tuple[int, float | None], list[Channel]] = {}
+    for channel, column in zip(channels, signals, strict=True):
+        kinds.setdefault((column.length, column.timing.rate), []).append(channel)
+    lengths, rates = {length for length, _ in kinds}, [rate for _, rate in kinds if rate]
+    if len(lengths) > 1 or (rates and max(rates) > 1.001 * min(rates)):
+        *others, last = kinds.values()
+        start = last[-1].name[:4]
+        shared = any(each.name.startswith(start) for group in others for each in group)
+        raise InputError(
+            f"{path}: its variables ({'; '.join(map(listed, [*kinds.values()][:6]))}) have "
+            f"different {f'lengths {sorted(lengths)}' if len(lengths) > 1 else 'sample rates'}, so "
+            "they are not one recording. Choose some with a pattern such as "
+            f"'{last[0].name if shared else f'{start}*'}', in the manifest's channels column or "
+            "with --channels."
+        )
 
 
 def _timing(stated: Timing, axes: Sequence[tuple[Column, bool]]) -> tuple[Timing, str | None]:

@@ -1,6 +1,7 @@
 """Works out from a text recording's first lines how it is laid out."""
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedfault.errors import InputError
-from fedfault.signals import units
+from fedfault.signals.readers.columns import LONG_TABLE, cycles
+from fedfault.signals.readers.headings import counts_up, headings_of
 
 SEPARATORS = ("\t", ";", "|", ",", " ")  # those least likely to occur inside a cell come first
 MISSING = ("", "NA", "N/A", "#N/A", "null", "NULL")
@@ -16,11 +18,11 @@ MISSING = ("", "NA", "N/A", "#N/A", "null", "NULL")
 NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.I)
 _STAMP = re.compile(
     r"\d{1,4}([-./])(?:\d{1,2}|[A-Za-z]{3})\1\d{2,4}(?:[T _]+[\d:.,+ZUTC APM-]+)?"
-    r"|\d+:\d\d[\d:., APM]*"
+    r"|(?:\d+ days? |\d{1,2} [A-Za-z]{3,9} \d{4} |\d{8}[T_ ])?\d+:\d\d[\d:., APM]*"
 )
 _BEGINS_AS_NUMBER = re.compile(r"[-+]?[.,]?\d")
 _ERROR = re.compile(r"#[A-Z/0]+[!?]|[-+.,]\W*$")  # a spreadsheet's, or a number that was cut
-_SAMPLE_LINES = 30
+_SAMPLE_LINES, _PREAMBLE_LINES = 30, 3000
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Dialect:
             return True
         worded = not (_BEGINS_AS_NUMBER.match(first) or NUMBER.fullmatch(first) or first in MISSING)
         # Where rows begin with a word anyway, only a line without any number is none of them.
-        begins_with_words = 0 not in self.numeric and not self.clock
+        begins_with_words = 0 not in (*self.numeric, *self.clock)
         return worded and not _ERROR.match(first) and not (begins_with_words and _has_number(cells))
 
 
@@ -81,6 +83,7 @@ def sniff(lines: Sequence[str], path: Path) -> Dialect:
     stamps = [n for n, cell in enumerate(rows[0]) if ":" in cell and _STAMP.fullmatch(cell)]
     dialect = replace(dialect, width=width, numeric=numeric, clock=tuple(stamps[:1]))
     dialect = _locate_data(dialect, lines)
+    _require_a_row_per_sample(dialect, rows, path)
     sample = [dialect.cells(line) for line in lines[dialect.first_row :][:500]] + rows
     if dialect.separator == "," and _could_be_decimal_commas(dialect, sample, path):
         return _locate_data(Dialect("\0", ",", width=1, numeric=(0,)), lines)
@@ -96,6 +99,8 @@ def _numeric_columns(rows: Sequence[Sequence[str]], strict: bool = True) -> tupl
         if 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > len(cells):
             numeric.append(position)
         elif 2 * sum(bool(_BEGINS_AS_NUMBER.match(cell)) for cell in cells) > len(cells):
+            if all(map(str.isalnum, cells)) and len(set(cells)) < len(cells) / 4:
+                continue  # labels such as 2hp
             if strict:
                 return ()
             numeric.append(position)  # parsing then names the first cell that is no number
@@ -103,30 +108,49 @@ def _numeric_columns(rows: Sequence[Sequence[str]], strict: bool = True) -> tupl
 
 
 def _locate_data(dialect: Dialect, lines: Sequence[str]) -> Dialect:
-    above: list[list[str]] = []
-    first_row = 0
-    for number, line in enumerate(lines):
-        cells = dialect.cells(line)
-        if _is_data(dialect, cells):
-            first_row = number
-            break
-        if cells:
-            above.append(cells)
-    else:  # no line is sound, so parsing is pointed at one that looks like data, to name its fault
-        first_row = next(n for n, line in enumerate(lines) if _has_number(dialect.cells(line)))
-        above = []
-    if not above and _numbers_the_columns(dialect, lines[first_row : first_row + _SAMPLE_LINES]):
-        first_row += 1
-    if above and _is_damaged_data(dialect, above[-1]):
-        first_row = max(i for i in range(first_row) if dialect.cells(lines[i]))
-        above.pop()
-    headings = _headings(dialect, above)
-    # A named column that is empty further down is a channel with holes, not padding.
-    start = dialect.cells(lines[first_row])[: dialect.width]
-    numeric = sorted({*dialect.numeric, *(i for i, c in enumerate(start) if NUMBER.fullmatch(c))})
+    filled = [
+        (n, cells)
+        for n, line in enumerate(lines[:_PREAMBLE_LINES])
+        if (cells := dialect.cells(line))
+    ]
+    sound = [_is_data(dialect, cells) for _, cells in filled]
+    # Lines of a preamble can look like rows, but a header then follows them.
+    headers = [
+        k for k, (_, cells) in enumerate(filled[:-_SAMPLE_LINES][:200])
+        if len(cells) >= dialect.width > 1 and not _has_number(cells) and not _ERROR.match(cells[0])
+        and sum(sound[:k]) < _SAMPLE_LINES and not set(cells) & set(MISSING[1:])
+    ]  # fmt: skip
+    after = headers[-1] if headers else 0
+    if any(sound[after:]):
+        first = sound.index(True, after)
+        first += _is_numeric_preamble(
+            dialect, [cells for _, cells in filled[first:][:_SAMPLE_LINES]]
+        )
+        while first and _is_damaged_data(
+            dialect, filled[first - 1][1], lines[filled[first - 1][0]]
+        ):
+            first -= 1
+        above = [
+            cells for _, cells in filled[:first] if not (len(cells) == 1 and cells[0].isdecimal())
+        ]
+    else:  # parsing is pointed at a line that looks like data, to name its fault
+        first, above = next((k for k, (_, cells) in enumerate(filled) if _has_number(cells)), 0), []
+    # A column that is empty at the end of the head may be a channel with holes, and no padding.
+    spread = [cells[: dialect.width] for _, cells in filled[first :: max(1, len(filled) // 20)]]
+    found = Counter(n for cells in spread for n, cell in enumerate(cells) if NUMBER.fullmatch(cell))
+    # Instruments write their settings beside the first rows.
+    numeric = sorted({*dialect.numeric, *(n for n in found if found[n] > 1 or len(spread) == 1)})
+    if (
+        dialect.separator == " "
+        and dialect.clock == (1,)
+        and above
+        and len(above[-1]) < dialect.width
+    ):
+        above[-1] = ["date", *above[-1]]  # a timestamp has one name, and a space within it
+    headings = headings_of(above, numeric[-1] + 1, dialect.separator == " ")
     return replace(
         dialect,
-        first_row=first_row,
+        first_row=filled[first][0],
         numeric=tuple(numeric),
         headings=tuple(headings[position] for position in numeric),
     )
@@ -134,75 +158,84 @@ def _locate_data(dialect: Dialect, lines: Sequence[str]) -> Dialect:
 
 def _is_data(dialect: Dialect, cells: Sequence[str]) -> bool:
     values = [cells[i] for i in dialect.numeric if i < len(cells) and cells[i] not in MISSING]
-    return len(cells) >= dialect.width and bool(values) and all(map(NUMBER.fullmatch, values))
+    return (
+        len(cells) >= dialect.width
+        and bool(values)
+        and all(map(NUMBER.fullmatch, values))
+        and all(_has_number([cells[position]]) for position in dialect.clock)
+    )
 
 
-def _numbers_the_columns(dialect: Dialect, lines: Sequence[str]) -> bool:
-    """Whether these lines begin with the 0,1,2 that data frames write above unnamed columns."""
-    first, *below = map(dialect.cells, lines)
-    names = first[1:] if first[:1] == [""] else first
-    if dialect.width < 2 or names != [str(position) for position in range(len(names))]:
-        return False
-    # Above whole numbers, it is as likely a row of samples.
-    return bool(below) and bool(below[0]) and not any(row[-1].isdigit() for row in below if row)
+def _is_numeric_preamble(dialect: Dialect, rows: Sequence[list[str]]) -> int:
+    """How many of the first rows are the numbers of the columns, or a count and a rate."""
+    for count in (1, 2):
+        head, below = [cell for row in rows[:count] for cell in row if cell], rows[count:]
+        if count == 1 and rows[0][0] == "" and len(head) > 1 and counts_up(head):
+            return 1
+        # Above whole numbers, they are as likely samples.
+        if not below or any(row[-1].lstrip("-").isdecimal() for row in below):
+            continue
+        if count == 1 and dialect.width > 1 and counts_up(head):
+            return 1
+        if dialect.width == 1 and all(map(str.isdecimal, head)):
+            sizes = (r[0].replace(",", ".") for r in below if NUMBER.fullmatch(r[0]))
+            largest = max((abs(float(each)) for each in sizes), default=math.inf)
+            return count if min(map(float, head)) > max(100 * largest, 99) else 0
+    return 0
 
 
 def _has_number(cells: Sequence[str]) -> bool:
     return any(map(_BEGINS_AS_NUMBER.match, cells))
 
 
-def _is_damaged_data(dialect: Dialect, cells: Sequence[str]) -> bool:
-    """Whether the line above the first sound row is a row too, and no header."""
+def _is_damaged_data(dialect: Dialect, cells: Sequence[str], line: str) -> bool:
+    """Whether a line above the first sound row is a row too, and no header."""
     numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-    mostly = len(cells) == dialect.width and 2 * len(numbers) >= len(cells)
+    as_wide = (
+        len(cells) == dialect.width
+        or len(cells) < dialect.width <= line.count(dialect.separator) + 1
+    )
+    labelled = (
+        cells[0][:1].isalpha() and not NUMBER.fullmatch(cells[0]) and len(numbers) == len(cells) - 1
+    )
+    mostly = as_wide and 2 * len(numbers) >= len(cells) and not labelled
     return mostly and not all(map(str.isdigit, numbers))
-
-
-def _headings(dialect: Dialect, above: list[list[str]]) -> list[tuple[str | None, str | None]]:
-    """Name and unit of every column, from the one or two lines above the data."""
-    rows = [_as_header(dialect, cells) for cells in above[-2:]]
-    stated: list[str | None] = [None] * dialect.width
-    if len(rows) == 2 and len(rows[0]) >= dialect.width and _is_unit_row(rows[1]):
-        for position, cell in enumerate(rows.pop()[: dialect.width]):
-            stated[position] = cell.strip("[]()- ") or None
-    if not rows or len(rows[-1]) < dialect.width:
-        return [(None, unit) for unit in stated]
-    named = [units.split_unit(cell) for cell in rows[-1][: dialect.width]]
-    distinct = len({name for name, _ in named}) == len(named)
-    return [
-        (name if name and distinct else None, unit or below)
-        for (name, unit), below in zip(named, stated, strict=True)
-    ]
-
-
-def _as_header(dialect: Dialect, cells: list[str]) -> list[str]:
-    cells = [cells[0].lstrip("#% ") or cells[0], *cells[1:]]
-    if dialect.separator != " ":
-        return cells
-    if any(map(NUMBER.fullmatch, cells)):  # words and a number are a title, such as "Pump 3"
-        return []
-    # Between spaces, a comment mark is no column and a bracketed unit belongs to its name.
-    return re.findall(r"\S+(?: [\[(][^\])]*[\])])?", " ".join(cells).lstrip("#% "))
-
-
-def _is_unit_row(cells: Sequence[str]) -> bool:
-    stated = [cell for cell in cells if cell not in ("", "-")]
-    known = [cell for cell in stated if units.quantity(cell.strip("[]() ")) or cell[0] in "[("]
-    return 2 * len(known) >= len(stated)
 
 
 def _could_be_decimal_commas(dialect: Dialect, rows: list[list[str]], path: Path) -> bool:
     """Tell one column of 0,25 from two columns of whole numbers."""
-    pairs = [row for row in rows if len(row) == 2]
-    shaped = all(re.fullmatch(r"[-+]?\d+,\d+(?:e[-+]?\d+)?", ",".join(row), re.I) for row in pairs)
-    if dialect.width != 2 or not shaped or dialect.headings[-1][0] is not None:
+    rows = [row for row in rows if len(row) == dialect.width]
+    pairs = [f"{a},{b}" for row in rows for a, b in zip(row[::2], row[1::2], strict=False)]
+    if dialect.width % 2 or not all(
+        re.fullmatch(r"[-+]?\d+,\d+(?:e[-+]?\d+)?", p, re.I) for p in pairs
+    ):
         return False
-    if any(row[0] == "-0" or re.match(r"0\d", row[1]) for row in pairs):
-        return True
-    raise InputError(
-        f"{path}, line {dialect.first_row + 1}: '{','.join(rows[0])}' may be one number with a "
-        "decimal comma or two whole numbers. Name both columns in a header, or use decimal points."
+    # No whole number is written -0, and a column that is padded with zeros has no sign.
+    evident = any(each.startswith("-0,") for each in pairs) or (
+        any(",0" in each and not each.endswith(",0") for each in pairs)
+        and not any(re.match(r"0\d", each) for each in pairs)
     )
+    if evident and dialect.width == 2:
+        return True
+    if evident or (dialect.width == 2 and dialect.headings[-1][0] is None):
+        raise InputError(
+            f"{path}, line {dialect.first_row + 1}: '{pairs[0]}' may be one number with a decimal "
+            "comma or two whole numbers. Name both columns in a header, or use decimal points."
+        )
+    return False
+
+
+def _require_a_row_per_sample(dialect: Dialect, rows: list[list[str]], path: Path) -> None:
+    if any(cycles(column) for column in zip(*rows, strict=True) if not NUMBER.fullmatch(column[0])):
+        raise InputError(f"{path}: {LONG_TABLE}")
+    if (
+        dialect.separator == " "
+        and all(re.fullmatch(r"-?[1-9]\d{0,2} \d{3}[.,]\d+", " ".join(row)) for row in rows)
+        and len({row[0] for row in rows}) < len(rows)
+    ):
+        raise InputError(
+            f"{path}: '{' '.join(rows[0])}' may be one number. Save it without spaces."
+        )
 
 
 def decimal_mark(numbers: Sequence[str], path: Path) -> str:

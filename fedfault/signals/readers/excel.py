@@ -13,6 +13,7 @@ from fedfault.signals.readers.workbook import sheets_of
 from fedfault.signals.recording import Recording
 
 _CELL_OF_DIGITS = re.compile(r"(?<![^\t\n])-?\d")
+_OF_A_SPECTRUM = re.compile(r"^freq[^\t\d]*\t\D", re.IGNORECASE | re.MULTILINE)
 _LEAST = 32
 
 
@@ -22,6 +23,10 @@ def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording
     patterns = [pattern.split("!", 1)[-1] for pattern in patterns]
     sheets = {name: text for name, text in sheets_of(path) if all(matches(name, w) for w in wanted)}
     numbers = {name: len(_CELL_OF_DIGITS.findall(text, 0, 2**20)) for name, text in sheets.items()}
+    if len(waveforms := {n for n in sheets if not _OF_A_SPECTRUM.search(sheets[n], 0, 200)}) and (
+        max(numbers[name] for name in waveforms) >= _LEAST
+    ):
+        numbers = {name: count * (name in waveforms) for name, count in numbers.items()}
     most = max(numbers.values(), default=0)
     # Beside a sheet of samples, one with few numbers holds settings or a summary.
     names = [name for name in sheets if most and numbers[name] >= min(most, max(most / 10, _LEAST))]

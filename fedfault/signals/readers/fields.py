@@ -12,7 +12,7 @@ _RATE = re.compile(
     r"|sampl(?:e|ing)(?:rate|freq(?:uency)?)|samplespersec(?:ond)?)(?:in)?(?P<unit>k?hz)?"
 )
 _STEP = re.compile(
-    r"(?:dt|delta[tx]|timestep|[xt]increment|sampl(?:e|ing)(?:interval|period))"
+    r"(?:dt|delta[tx]|timestep|tinterval|[xt]increment|sampl(?:e|ing)(?:interval|period))"
     r"(?:in)?(?P<unit>[mun]?s)?"
 )
 _QUANTITY = re.compile(
@@ -47,9 +47,11 @@ def rounded(rate: float) -> float:
 
 def stated_timing(fields: Iterable[tuple[str, object]]) -> Timing:
     """`fields` are names with numbers or text. Of a dotted name, the last part counts."""
-    rates = set()
+    rates, vague = set[float](), set[float]()
     for name, value in fields:
-        bare, unit = units.split_unit(name.rsplit(".")[-1].strip())
+        bare, unit = units.split_unit(
+            name.rsplit(".")[-1].strip().replace("(", "[").replace(")", "]")
+        )
         key = re.sub(r"[\s_-]+", "", bare).lower()
         if not (found := _RATE.fullmatch(key) or _STEP.fullmatch(key)):
             continue
@@ -57,14 +59,19 @@ def stated_timing(fields: Iterable[tuple[str, object]]) -> Timing:
             text = value if isinstance(value, str) else value.decode(errors="replace")
             if not (quantity := _QUANTITY.fullmatch(text.strip(" ,"))):
                 continue
-            value, unit = quantity["number"], quantity["unit"] or unit
+            # It may be repeated for each channel.
+            value, unit = (
+                re.sub(r"^([\d.]{3,})(,\1)+$", r"\1", quantity["number"]),
+                quantity["unit"] or unit,
+            )
             whole = (unit or found["unit"] or "hz").lower() in ("hz", "s/s", "sps")
             if whole and found.re is _RATE and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", value):
                 return Timing(doubt=f"the stated '{value}' may have decimals or thousands")
         with suppress(ValueError):
             number, unit = float(str(value).replace(",", ".")), unit or found["unit"]
             if rate := _in_hertz(number, unit, step=found.re is _STEP):
-                rates.add(rate)
+                (vague if key == "rate" else rates).add(rate)
+    rates = rates or {rate for rate in vague if rate >= 100}  # a low one may be the shaft's
     if rates and max(rates) > 1.001 * min(rates):
         return Timing(doubt=f"it states both {min(rates):g} Hz and {max(rates):g} Hz")
     return Timing(min(rates, key=lambda rate: len(repr(rate)), default=None))
@@ -91,5 +98,7 @@ def _in_hertz(number: float, unit: str | None, step: bool) -> float | None:
     if step:  # a step of 1 is what loggers write when they have no clock
         seconds = units.factor(unit or "s", "s") if unit or number < 1 else None
         return rounded(1 / (number * seconds)) if seconds else None
+    if unit in ("MHz", "MS/s"):
+        return number * 1e6
     hertz = units.factor(_PER_SECOND.get((unit or "").lower(), unit or "hz"), "hz")
     return number * hertz if hertz else None

@@ -74,6 +74,9 @@ class _Walk:
             yield name, Variable(item.shape, item.dtype.kind, item.__getitem__, attributes)
         else:  # a table
             for field in item.dtype.names:
+                require(
+                    not item.dtype[field].shape, self.path, f"has several values in each {field}"
+                )
                 take = item.fields(field).__getitem__
                 yield (
                     f"{name}.{field}",

@@ -57,9 +57,7 @@ def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording
             headings=tuple(headings),
         )
         file.seek(start)
-        columns = text.spooled(
-            _rows(file, lines[-1], path), dialect, path, resources, len(lines) + 1
-        )
+        columns = text.spooled(_rows(file, lines, path), dialect, path, resources, len(lines) + 1)
     timed = [
         replace(c, timing=_timing(field("Delta_X", n), 0 in numeric))
         for c, n in zip(columns, numeric, strict=True)
@@ -77,10 +75,10 @@ def _header(file: TextIO) -> list[str]:
     return []
 
 
-def _rows(file: TextIO, names: str, path: Path) -> Iterator[bytes]:
+def _rows(file: TextIO, header: Sequence[str], path: Path) -> Iterator[bytes]:
     def blank(line: re.Match[str]) -> str:
-        if line[0].startswith("X_Value") and line[0] != names:
-            raise InputError(f"{path}: its segments have different channels. Save each on its own.")
+        if line[0].startswith(("X_Value", "Delta_X")) and line[0] not in header:
+            raise InputError(f"{path}: its segments differ in channels or rate. Save each apart.")
         return ""
 
     while block := file.read(text.BLOCK_BYTES) + file.readline(MAX_LINE):
@@ -92,4 +90,8 @@ def _rows(file: TextIO, names: str, path: Path) -> Iterator[bytes]:
 def _timing(step: str, has_times: bool) -> Timing:
     """A step of six decimals may have only two digits, and then the time column knows better."""
     digits = re.sub(r"\D", "", step.upper().partition("E")[0]).lstrip("0")
-    return Timing() if has_times and len(digits) < 4 else stated_timing([("dt", step)])
+    if has_times and len(digits) < 4:
+        return Timing()
+    if "E" not in step.upper() and 0 < len(digits) < 3 and len(step) > 7:
+        return Timing(doubt=f"its step of {step} s has too few digits")
+    return stated_timing([("dt", step)])

@@ -8,13 +8,14 @@ from contextlib import ExitStack
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pymatreader import read_mat
 
 from fedfault.signals.readers import reporting_damage
 from fedfault.signals.readers.limits import MAX_DEPTH, MAX_VARIABLES, require, require_unpackable
-from fedfault.signals.readers.variables import Variable, from_variables
+from fedfault.signals.readers.variables import LEAST_SAMPLES, Variable, from_variables
 from fedfault.signals.recording import Recording
 
 # Of variables that are no signals, such as tables and function handles.
@@ -39,9 +40,16 @@ def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording
         # A lone struct is usually named after its file, so that name is no part of a channel's.
         if len(content) == 1 and isinstance(lone := next(iter(content.values())), dict):
             content = lone
-        leaves = dict(islice(_leaves(path, "", content, 0), MAX_VARIABLES + 1))
+        leaves: dict[str, Any] = dict(islice(_leaves(path, "", content, 0), MAX_VARIABLES + 1))
         require(len(leaves) <= MAX_VARIABLES, path, f"has over {MAX_VARIABLES:,} variables")
     texts = [(name, value) for name, value in leaves.items() if isinstance(value, str)]
+    # Of a struct array, pymatreader makes each field a list, and of a list of numbers one array.
+    texts += [
+        (n, str(each))
+        for n, v in leaves.items()
+        if 1 < np.size(v) < LEAST_SAMPLES
+        for each in np.ravel(v)
+    ]
     variables = {name: Variable.of(np.asarray(value)) for name, value in leaves.items()}
     return from_variables(path, variables, patterns, texts)
 

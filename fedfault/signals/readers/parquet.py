@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,11 @@ import pyarrow
 import pyarrow.parquet
 from pyarrow import types
 
+from fedfault.errors import InputError
 from fedfault.signals.readers import reporting_damage
-from fedfault.signals.readers.columns import from_columns
+from fedfault.signals.readers.columns import LONG_TABLE, cycles, from_columns
 from fedfault.signals.readers.fields import stated_timing
-from fedfault.signals.readers.limits import require_unpackable
+from fedfault.signals.readers.limits import require, require_unpackable
 from fedfault.signals.readers.spool import Series, Spool
 from fedfault.signals.readers.time_axis import Column
 from fedfault.signals.recording import Recording
@@ -31,6 +33,15 @@ def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording
             each for each in file.schema_arrow if _is_time(each.type) or _is_number(each.type)
         ]
         require_unpackable(path, 8 * len(fields) * file.metadata.num_rows, loaded=False)
+        for each in file.schema_arrow:
+            nested = types.is_nested(each.type)
+            require(not nested, path, f"its column {each.name} holds lists, and not a sample a row")
+        for first in islice(file.iter_batches(batch_size=768), 1):
+            words = (
+                each for each in first.columns if not (_is_time(each.type) or _is_number(each.type))
+            )
+            if any(cycles(each.to_pylist()) for each in words):
+                raise InputError(f"{path}: {LONG_TABLE}")
         spool, origins = Spool(resources), dict[str, int]()
         table = {each.name: Series(spool) for each in fields}
         for batch in file.iter_batches(columns=list(table)) if table else ():

@@ -13,13 +13,14 @@ from fedfault.signals.recording import BLOCK_VALUES
 
 _TIME_NAME = re.compile(
     r"(?:.*\.)?(?:(?:elapsed|relative|rel|sample|unix|epoch|date)[ _]?)?"
-    r"(?:time(?:[ _]?(?:stamps?|axis|vector))?|times|zeit|temps|tiempo|tempo|x_value"
-    r"|(?P<short>ts?)|(?=seconds$))"
-    r"(?:[ _/]*(?:in )?(?P<unit>s|secs?|seconds|ms|us|\u00b5s|ns))?",
+    r"(?:time(?:[ _]?(?:stamps?|axis|vector))?|times|zeit|temps|tiempo|tempo|x_value|tout"
+    r"|(?P<short>ts?)|(?=seconds?$))"
+    r"(?:[ _/]*(?:in )?(?P<unit>s|secs?|seconds?|ms|msec|us|\u00b5s|ns))?",
     re.IGNORECASE,
 )
+_SURE_INDEX_NAME = re.compile(r"(?:.*\.)?(?:index|idx|unnamed: \d+|__index_level_\d+__)", re.I)
 _INDEX_NAME = re.compile(
-    r"index|idx|id|unnamed: \d+|__index_level_\d+__|#|row|nr?\.?|no\.?|count(?:er)?|points?|scan"
+    r"id|#|row|nr?\.?|no\.?|count(?:er)?|points?|scan"
     r"|samples?(?:[ _]?(?:no\.?|number|index|id))?",
     re.IGNORECASE,
 )
@@ -45,17 +46,26 @@ class Column:
         return self.values(0, min(self.length, _AXIS_SAMPLES)).astype(np.float64)
 
 
+def is_named_axis(column: Column, timed: bool = False) -> bool:
+    """Whether its name leaves no doubt."""
+    time_name = _TIME_NAME.fullmatch(column.name or "")
+    counts = not timed and _SURE_INDEX_NAME.fullmatch(column.name or "")
+    return bool(counts or (time_name and (timed or not time_name["short"])))
+
+
 def is_axis(column: Column, leading: bool) -> bool:
     """Whether a column counts time or rows, by its name or by its values."""
-    time_name = _TIME_NAME.fullmatch(column.name or "")
-    if (time_name and not time_name["short"]) or units.quantity(column.unit) == "time":
+    # S is also the name of a phase, as in I(S).
+    if is_named_axis(column) or (units.quantity(column.unit) == "time" and column.unit != "S"):
         return True
-    suggestive = time_name or _INDEX_NAME.fullmatch(column.name or "")
+    suggestive = _TIME_NAME.fullmatch(column.name or "") or _INDEX_NAME.fullmatch(column.name or "")
     if not (leading or suggestive) and column.timing.rate:
         return False
     head = column.head()
     with np.errstate(all="ignore"):
         steps = np.diff(head)
+        if len(head) >= 32 and (steps == 1).mean() > 0.9:  # a counter that starts again
+            return True
         if not ((steps >= 0).all() and steps.any()):
             return False
         if suggestive or len(head) < 8:
@@ -88,6 +98,8 @@ def timing_of(axis: Column, leading: bool) -> tuple[Timing, str | None]:
             return Timing(
                 doubt="its time column holds whole numbers of no stated unit" if timed else None
             ), None
+    if unit is None and 2e4 < head[0] < 1e6 and step < 1e-6:
+        return Timing(doubt="its time column may count days, as spreadsheets and MATLAB do"), None
     if (seconds := units.factor(unit or "s", "s")) is None:
         return Timing(doubt=f"its time column is in the unknown unit '{unit}'"), None
     if not (step := _between_ticks(axis, step)) > 0:

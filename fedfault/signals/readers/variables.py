@@ -12,10 +12,11 @@ import numpy as np
 
 from fedfault.codec import Array
 from fedfault.errors import InputError
+from fedfault.signals.channels import matches
 from fedfault.signals.readers import reporting_damage
 from fedfault.signals.readers.columns import from_columns
 from fedfault.signals.readers.fields import Timing, first_timing, stated_timing
-from fedfault.signals.readers.limits import require_few_channels
+from fedfault.signals.readers.limits import MAX_CHANNELS, require_few_channels
 from fedfault.signals.readers.time_axis import Column
 from fedfault.signals.recording import Recording
 from fedfault.signals.units import split_unit
@@ -61,6 +62,9 @@ def from_variables(
         by_parent.setdefault(name.rpartition(".")[0], []).append((name, value))
     columns = []
     for name, variable in signals.items():
+        unfit = len(variable.axes) > 2 or sorted((1, *variable.shape))[-2] > MAX_CHANNELS
+        if unfit and patterns and not any(matches(name, each) for each in patterns):
+            continue
         # What stands beside an array says more of it than what stands elsewhere in the file.
         timing = first_timing(
             variable.attributes.items(), by_parent.get(name.rpartition(".")[0], ())
@@ -84,6 +88,10 @@ def _columns(
         )
     time = max(axes, key=lambda axis: shape[axis])
     width = prod(shape) // shape[time]
+    packing: Any = (
+        variable.attributes.get("scale_factor", 1),
+        variable.attributes.get("add_offset", 0),
+    )
 
     @lru_cache(maxsize=1 if width > 1 else 0)  # each channel asks for the same block
     def block(start: int, stop: int) -> Array:
@@ -91,6 +99,8 @@ def _columns(
         index[time] = slice(start, stop)
         with reporting_damage(path):
             values = np.asarray(variable.take(tuple(index)))
+            if packing != (1, 0):
+                values = values * np.float64(packing[0]) + np.float64(packing[1])
         return values.reshape(stop - start, -1) if time == axes[0] else values.T
 
     def load(position: int, start: int, stop: int) -> Array:
@@ -105,4 +115,9 @@ def _columns(
     listed = (variable.attributes.get(key) for key in ("channel_names", "channels", "columns"))
     names = next((each for each in listed if isinstance(each, list) and len(each) == width), None)
     names = names or [None if only_matrix else f"{name}_{i + 1}" for i in range(width)]
-    return [Column(names[i], unit, shape[time], partial(load, i), timing) for i in range(width)]
+    each_unit = next(
+        (each for each in stated if isinstance(each, list) and len(each) == width), [unit] * width
+    )
+    return [
+        Column(names[i], each_unit[i], shape[time], partial(load, i), timing) for i in range(width)
+    ]

@@ -14,17 +14,24 @@ from fedfault.signals.readers.limits import require, require_unpackable, unzippe
 MAX_CELLS = 50_000_000  # of a sheet, the empty ones between the others included
 
 
-def sheets_of(path: Path) -> Iterator[tuple[str, str]]:
-    """The name and the text of each visible sheet. A line is a row of the same number."""
+def sheets_of(path: Path, unmerged: bool = False) -> Iterator[tuple[str, str]]:
+    """The name and the text of each visible sheet. A line is a row of the same number.
+
+    If `unmerged`, a cell that is merged downwards gives its value to every row.
+    """
     with reporting_damage(path):
         if is_zipfile(path):
             _require_fit(path)
         with CalamineWorkbook.from_path(path) as book:
             for each in book.sheets_metadata:
                 if (each.typ, each.visible) == (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible):
-                    sheet = book.get_sheet_by_name(each.name, load_merged_cells=False)
-                    top = sheet.start[0] if sheet.start else 0
+                    sheet = book.get_sheet_by_name(each.name, load_merged_cells=unmerged)
+                    top, left = sheet.start or (0, 0)
                     rows = sheet.to_python(skip_empty_area=True)
+                    for (first, column), (last, _) in (unmerged and sheet.merged_cell_ranges) or ():
+                        if first >= top and 0 <= column - left < sheet.width:
+                            for row in rows[first - top : last - top + 1]:
+                                row[column - left] = rows[first - top][column - left]
                     yield (
                         each.name,
                         "\n" * top + "".join("\t".join(map(_text, row)) + "\n" for row in rows),

@@ -80,6 +80,7 @@ class Edge(Tiered):
         model = within.classifier(content.array_records[ARRAYS])
         if not (isinstance(model, Network) and model.has_head):
             return result
-        sums = embedding_sums(model.flat, site, TRAIN)
+        counted = self._watch.base if self.briefing.terms.masked else site  # as in the census
+        sums = embedding_sums(model.flat, counted, TRAIN)
         totals = ClassTotals(counts=sums.counts, totals=sums.totals)
         return result.model_copy(update={"embeddings": totals})

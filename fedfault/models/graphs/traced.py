@@ -1,0 +1,48 @@
+"""A torch network's graph."""
+
+import warnings
+from io import BytesIO
+
+import onnx
+import torch
+
+from fedfault.errors import InputError
+from fedfault.models.graphs.builder import OPSET
+from fedfault.models.neural import Network
+
+
+class _Embedding(torch.nn.Module):
+    """What a network's last layer is given."""
+
+    def __init__(self, module: torch.nn.Module, head: torch.nn.Linear) -> None:
+        super().__init__()
+        self.module, self.head = module, head
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        seen: list[torch.Tensor] = []
+        with self.head.register_forward_pre_hook(lambda layer, inputs: seen.append(inputs[0])):
+            self.module(values)
+        return seen[0]
+
+
+def traced(network: Network, embedding: bool = False) -> onnx.GraphProto:
+    flat, architecture, content = network.flat, network.architecture, BytesIO()
+    module = _Embedding(flat.module, flat.head) if embedding else flat.module
+    example = torch.zeros(2, architecture.channels, architecture.length)
+    try:
+        # By tracing, as the newer exporter takes seconds for each network.
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(
+                module.eval(),
+                (example,),
+                content,  # type: ignore[arg-type]
+                dynamo=False,
+                input_names=["input"],
+                dynamic_axes={"input": {0: "windows"}},
+                opset_version=OPSET,
+            )
+    except (RuntimeError, TypeError) as error:
+        raise InputError(
+            f"The network {architecture.name} has no ONNX form: {str(error)[:200]}"
+        ) from error
+    return onnx.load_from_string(content.getvalue()).graph
