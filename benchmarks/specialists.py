@@ -13,9 +13,11 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
-from timing import Timing
+import torch
+from timing import Timing, seconds_a_round, timed
 
 import fedfault
+from fedfault.models.networks.specialists import one_specialist
 from fedfault.signals.synthetic import MACHINES
 from fedfault.signals.synthetic.physics import Conditions
 from fedfault.spreadsheet import to_csv
@@ -45,10 +47,6 @@ def write_events(folder: Path, recordings: int, events: int, seed: int = 0) -> P
     return folder / "manifest.csv"
 
 
-def seconds_a_round(run: Path) -> float:
-    return float(np.median(np.diff([f.stat().st_mtime for f in sorted(run.glob("checkpoints/*"))])))
-
-
 def specialists(folder: Path) -> Timing:
     """A round of one 1D-CNN for all classes, against five specialists sealed to five anchors."""
     manifest, numbers = write_events(folder / "events", recordings=2, events=200), count()
@@ -58,11 +56,39 @@ def specialists(folder: Path) -> Timing:
     def train(strategy: str, **settings: object) -> tuple[float, float]:
         out = folder / str(next(numbers))
         run = fedfault.train(manifest, out, strategy=strategy, settings=common | settings)
-        return seconds_a_round(out), run.evaluate(manifest).accuracy
+        return seconds_a_round(out.glob("checkpoints/*")), run.evaluate(manifest).accuracy
 
     (theirs, expected), (ours, got) = train("fedprox"), train("paper-a", stacker="none")
     assert got > expected - 0.1
     return theirs, ours
+
+
+def inference(folder: Path) -> Timing:
+    """From one window's features to its scores: five specialists, and then XGBoost."""
+    manifest = write_events(folder / "events", recordings=2, events=50)
+    settings = {"window": EVENT, "overlap": 0, "rounds": 5, "learning_rate": 0.003}
+    run = fedfault.train(manifest, folder / "run", strategy="paper-a", settings=settings)
+    model, stack = run.model, run.model.classifier
+    network, booster = stack.members[0].classifier, stack.learner.ensemble
+    anchors = []
+    for row in torch.tensor(network.weights["parameters"]).view(5, -1):
+        anchors.append(one_specialist(network.architecture).eval())
+        torch.nn.utils.vector_to_parameters(row, anchors[-1].parameters())
+    mean, deviation = model.scaler.mean, model.scaler.deviation
+    files = [manifest.parent / f"{number}.npy" for number in range(1, 6)]
+    windows = np.concatenate([run.features(f, sample_rate=MACHINE.sample_rate) for f in files])
+
+    @torch.inference_mode()
+    def peer(window: np.ndarray) -> np.ndarray:
+        scaled = torch.from_numpy((window - mean) / deviation).float()
+        logits = torch.cat([anchor(scaled) for anchor in anchors], 1)
+        return booster.inplace_predict(logits.log_softmax(1).numpy())
+
+    graph = model.graphs[""]
+    theirs, expected = timed(lambda: [peer(each) for each in windows[:, None]], 7)
+    ours, got = timed(lambda: [graph(model.scaler(each)) for each in windows[:, None]], 7)
+    assert np.mean(np.abs(np.exp(got) - expected).max(-1) < 1e-3) > 0.98
+    return theirs / len(windows), ours / len(windows)
 
 
 def main(folder: Path) -> None:
@@ -73,11 +99,11 @@ def main(folder: Path) -> None:
     run = fedfault.train(history, folder / "run", strategy="paper-a", settings=settings)
     events = sum(sum(site.windows.values()) for site in run.metrics.sites)
     print(f"{events} synthetic events: {time.perf_counter() - start:.0f} s in all,", end=" ")
-    print(f"{seconds_a_round(run.path):.2f} s a round,", end=" ")
+    print(f"{seconds_a_round(run.path.glob('checkpoints/*')):.2f} s a round,", end=" ")
     print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB at most")
     print(f"Macro-F1 on new events with the stack: {run.evaluate(later).macro_f1:.3f}")
     members = run.model.classifier.model_copy(update={"learner": None})
-    run.model = run.model.model_copy(update={"classifier": members})
+    run.model = run.model.model_copy(update={"classifier": members, "graphs": {}})
     print(f"Without it: {run.evaluate(later).macro_f1:.3f}")
 
 

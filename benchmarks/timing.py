@@ -1,8 +1,11 @@
 """How the benchmarks take times."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 Timing = tuple[float, float]  # the peer's seconds, and ours
 
@@ -15,3 +18,8 @@ def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
         output = work()
         seconds.append(time.perf_counter() - start)
     return min(seconds), output
+
+
+def seconds_a_round(files: Iterable[Path]) -> float:
+    """From files of which each round leaves one."""
+    return float(np.median(np.diff(sorted(file.stat().st_mtime for file in files))))

@@ -52,8 +52,14 @@ def evaluate(message: Message, context: Context) -> Message:
 
 @server.main()
 def main(grid: Grid, context: Context) -> None:
-    rounds = int(context.run_config["rounds"])
-    strategy = FedAvg(min_train_nodes=9, min_evaluate_nodes=9, min_available_nodes=9)
-    result = strategy.start(grid, ArrayRecord(build(ARCHITECTURE).state_dict()), rounds)
+    rounds, nodes = int(context.run_config["rounds"]), int(context.run_config["nodes"])
+    folder = Path(str(context.run_config["folder"]))
+    strategy = FedAvg(min_train_nodes=nodes, min_evaluate_nodes=nodes, min_available_nodes=nodes)
+    result = strategy.start(
+        grid,
+        ArrayRecord(build(ARCHITECTURE).state_dict()),
+        rounds,
+        evaluate_fn=lambda number, arrays: (folder / f"round-{number}").touch(),
+    )
     accuracy = result.evaluate_metrics_clientapp[rounds]["accuracy"]
-    Path(str(context.run_config["folder"]), "accuracy").write_text(str(accuracy))
+    (folder / "accuracy").write_text(str(accuracy))

@@ -21,8 +21,8 @@ SCENARIOS: dict[Scenario, tuple[str, str]] = {
     "uneven": (
         "one condition, uneven data",
         "The sites work alike but hold different faults, or few recordings. Federating gains most "
-        "here. A network forgets other sites' faults as it trains locally, so use exact, or few "
-        "local epochs a round.",
+        "here. A network forgets other sites' faults as it trains locally, so use the default, or "
+        "few local epochs a round.",
     ),
     "mixed_between": (
         "a different condition at each site",

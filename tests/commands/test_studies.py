@@ -98,7 +98,7 @@ def test_a_trial_scores_what_train_and_predict_give(plants, tmp_path):
     study = fedfault.study(
         "strategies", plants.history, tmp_path / "study", test=test, only=["exact"], seeds=1
     )
-    expected = fedfault.train(plants.history, tmp_path / "run").evaluate(test)
+    expected = fedfault.train(plants.history, tmp_path / "run", strategy="exact").evaluate(test)
     assert study.results[0].overall.per_class == expected.per_class
     assert study.results[0].per_site == expected.per_site
 

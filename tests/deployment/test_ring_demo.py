@@ -250,7 +250,7 @@ def test_every_object_on_the_wire_is_in_a_ledger(hosts):
             objects[request.object_id] = request.object_content
     assert sum(len(file.read_bytes()) > 2000 for file in wire.iterdir()) <= len(objects)
     entries = [e for s in SITES for e in list(fedfault.ledger(hosts.kits / s))[before[s] :]]
-    assert len(entries) == 3 * 5
+    assert len(entries) == 3 * 6
 
     def below(key):
         children = get_object_children_ids_from_object_content(objects[key])

@@ -38,7 +38,7 @@ def test_channel_order_serial_numbers_and_label_spelling_do_not_matter(plants, e
             for name in reversed(arrays)
         },
     )
-    run = fedfault.train(manifest, tmp_path / "run")
+    run = fedfault.train(manifest, tmp_path / "run", strategy="exact")
     assert [name.lower() for name in run.model.classes] == exact_run.model.classes
     np.testing.assert_allclose(weights_of(run), weights_of(exact_run), atol=1e-8)
 
@@ -50,7 +50,7 @@ def test_a_faster_site_is_resampled_to_the_lowest_rate(plants, exact_run, tmp_pa
         return {"sample_rate": 24_000, **doubled}
 
     manifest = rewritten(rows_of(plants.history), tmp_path, "plant-2", faster)
-    model = fedfault.train(manifest, tmp_path / "run").model
+    model = fedfault.train(manifest, tmp_path / "run", strategy="exact").model
     assert model.plan == exact_run.model.plan
     np.testing.assert_allclose(
         model.scaler.mean[:, :61], exact_run.model.scaler.mean[:, :61], atol=0.01
@@ -61,7 +61,7 @@ def test_test_rows_are_never_read_and_are_the_ones_evaluated(plants, exact_run, 
     later = [{**row, "split": "Test"} for row in rows_of(plants.later)]
     absent = {**later[0], "path": "absent.npz", "site": "elsewhere"}
     manifest = write_manifest(tmp_path / "m.csv", [*rows_of(plants.history), *later, absent])
-    run = fedfault.train(manifest, tmp_path / "run")
+    run = fedfault.train(manifest, tmp_path / "run", strategy="exact")
     np.testing.assert_array_equal(weights_of(run), weights_of(exact_run))
     write_manifest(manifest, rows_of(plants.history) + later)
     assert run.evaluate(manifest) == run.evaluate(plants.later)
@@ -120,4 +120,4 @@ def test_a_network_refuses_a_site_or_class_with_nothing_to_train_on(
 
 def test_keys_that_exact_does_not_read_are_named(plants, tmp_path, caplog):
     fedfault.train(plants.history, tmp_path, settings=["refit=true", "bands=32", "title=2027"])
-    assert "no effect on exact: refit." in caplog.text
+    assert "no effect on blend: refit." in caplog.text

@@ -196,7 +196,7 @@ def test_an_anchors_own_recordings_can_train_the_meta_learner(half_blind, tmp_pa
     [
         ("members=[{window=64}]", "Member 2: all members share window"),
         ('members=[{featurs="stats"}]', "member 2: unknown key 'featurs'"),
-        ('members=[{model="gru"}]', "Member 2: exact fits the model lda.*strategy=fedavg"),
+        ('members=[{model="gru"}]', "Member 2: exact fits lda.*strategy=fedavg"),
         ("stack_from=anchor", "needs an anchor whose own recordings"),
         ("release=false", "Only a ring"),
         ('members=[{strategy="pooled"}]', "all members must be pooled"),

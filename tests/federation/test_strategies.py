@@ -47,14 +47,15 @@ def test_it_is_a_flower_strategy_that_learns_and_reports(plants, tmp_path, name)
 
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_it_resumes_to_the_same_model_after_replies_were_lost(plants, tmp_path, name):
-    settings = ["rounds=4"] if name == "exact" else ["rounds=4", "participation=0.6", NORMED]
+    one_round = name in ("exact", "blend")
+    settings = ["rounds=4"] if one_round else ["rounds=4", "participation=0.6", NORMED]
     settings = [*settings[:2], "within=fedadam"] if name == "specialists" else settings
     settings += ["within=scaffold", "merge_every=3"] if name == "anchors" else []
     settings = ["rounds=4", "local_epochs=2"] if name in BAYESIAN_STRATEGIES else settings
     whole = fedfault.train(plants.history, tmp_path / "whole", strategy=name, settings=settings)
 
     def interrupt(message, reply):  # after the site has trained, and saved its state
-        if is_round(message, 1 if name == "exact" else 13 if name.startswith("ring") else 3):
+        if is_round(message, 1 if one_round else 13 if name.startswith("ring") else 3):
             raise KeyboardInterrupt
         return reply
 

@@ -41,8 +41,11 @@ def traced(network: Network, embedding: bool = False) -> onnx.GraphProto:
                 dynamic_axes={"input": {0: "windows"}},
                 opset_version=OPSET,
             )
-    except (RuntimeError, TypeError) as error:
+        graph = onnx.load_from_string(content.getvalue()).graph
+        if not graph.input:
+            raise ValueError("it does not read its input")
+    except Exception as error:  # it runs the user's code, and must not cost them a trained model
         raise InputError(
             f"The network {architecture.name} has no ONNX form: {str(error)[:200]}"
         ) from error
-    return onnx.load_from_string(content.getvalue()).graph
+    return graph
