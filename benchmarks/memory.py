@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 import pyarrow
@@ -42,6 +43,17 @@ def write_site(folder: Path, size: float) -> None:
     (folder / "manifest.csv").write_text("\n".join(["path,label,site,sample_rate", *rows]))
 
 
+def measured(command: list[object], cache: Path) -> tuple[float, float]:
+    """A fedfault command's seconds, and its peak in megabytes."""
+    line = [Path(sys.executable).with_name("fedfault"), *map(str, command)]
+    environment, start = {**os.environ, "FEDFAULT_CACHE": str(cache)}, time.perf_counter()
+    with TemporaryFile() as log:
+        process = subprocess.Popen(line, env=environment, stdout=subprocess.DEVNULL, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        assert not status, (log.seek(0), log.read())
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+
+
 def main() -> None:
     cut = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     folder, gigabytes = Path(sys.argv[1]), float(sys.argv[2]) if cut > 2 else 5
@@ -49,14 +61,9 @@ def main() -> None:
         write_site(folder / "site", gigabytes * 1e9)
     size = sum(file.stat().st_size for file in (folder / "site").iterdir())
     scratch = folder / f"try-{time.time_ns()}"
-    command = ["fedfault", "train", folder / "site/manifest.csv", "--out", scratch / "run"]
-    start = time.perf_counter()
-    environment = {**os.environ, "FEDFAULT_CACHE": str(scratch / "cache")}
-    process = subprocess.Popen([*command, *sys.argv[cut + 1 :]], env=environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    print(f"{size / 1e9:.2f} GB site: peak {usage.ru_maxrss * 1024 / 1e6:.0f} MB, {seconds:.0f} s")
-    sys.exit(os.waitstatus_to_exitcode(status))
+    command = ["train", folder / "site/manifest.csv", "--out", scratch / "run"]
+    seconds, peak = measured([*command, *sys.argv[cut + 1 :]], scratch / "cache")
+    print(f"{size / 1e9:.2f} GB site: peak {peak:.0f} MB, {seconds:.0f} s")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
-from timing import Timing, timed
+from timing import Timing, in_turns
 
 import fedfault
 from fedfault.signals.synthetic import MACHINES
@@ -59,8 +59,7 @@ def exact(folder: Path) -> Timing:
         os.environ["FEDFAULT_CACHE"] = str(folder / f"cache-{next(numbers)}")
         return fedfault.train(plants.history, folder / str(next(numbers)), **_RECIPE)
 
-    theirs, model = timed(lambda: peer_model(plants.history))
-    ours, run = timed(train)
+    (theirs, ours), model, run = in_turns(lambda: peer_model(plants.history), train)
     verdicts = [each.label for each in run.predict(plants.later)]
     assert np.mean(np.equal(verdicts, peer_verdicts(model, plants.later))) > 0.95
     return theirs, ours
@@ -71,7 +70,9 @@ def predict(folder: Path) -> Timing:
     plants = write_plants(folder, MACHINES["bearing"], plants=9, recordings=3, seconds=10)
     model = peer_model(plants.history)
     run = fedfault.train(plants.history, folder / "run", **_RECIPE)
-    theirs, expected = timed(lambda: peer_verdicts(model, plants.later))
-    ours, got = timed(lambda: [each.label for each in run.predict(plants.later)])
+    (theirs, ours), expected, got = in_turns(
+        lambda: peer_verdicts(model, plants.later),
+        lambda: [each.label for each in run.predict(plants.later)],
+    )
     assert np.mean(np.equal(got, expected)) > 0.95
     return theirs, ours

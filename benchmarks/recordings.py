@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas
 import scipy.stats
-from timing import Timing, timed
+from timing import Timing, in_turns
 
 from fedfault.signals.features import extract
 from fedfault.signals.plan import Plan
@@ -21,8 +21,10 @@ def features(folder: Path) -> Timing:
         shape = [scipy.stats.skew(x, -1), scipy.stats.kurtosis(x, -1)]
         return np.stack([x.mean(-1), x.std(-1), x.max(-1), x.min(-1), *shape], -1)
 
-    theirs, expected = timed(lambda: [peer(event) for event in events])
-    ours, got = timed(lambda: [extract(event, plan, None) for event in events])
+    (theirs, ours), expected, got = in_turns(
+        lambda: [peer(event) for event in events],
+        lambda: [extract(event, plan, None) for event in events],
+    )
     np.testing.assert_allclose(got, expected, atol=1e-5)
     return theirs, ours
 
@@ -37,7 +39,6 @@ def read_text(folder: Path) -> Timing:
         with open_recording(file) as recording:
             return recording.read(0, recording.header.samples, [0, 1, 2, 3]).T
 
-    theirs, expected = timed(lambda: pandas.read_csv(file).to_numpy())
-    ours, got = timed(read)
+    (theirs, ours), expected, got = in_turns(lambda: pandas.read_csv(file).to_numpy(), read)
     np.testing.assert_allclose(got, expected, atol=1e-12)
     return theirs, ours

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from timing import Timing, seconds_a_round, timed
+from timing import Timing, in_turns, seconds_a_round
 
 import fedfault
 from fedfault.models.networks.specialists import one_specialist
@@ -85,8 +85,11 @@ def inference(folder: Path) -> Timing:
         return booster.inplace_predict(logits.log_softmax(1).numpy())
 
     graph = model.graphs[""]
-    theirs, expected = timed(lambda: [peer(each) for each in windows[:, None]], 7)
-    ours, got = timed(lambda: [graph(model.scaler(each)) for each in windows[:, None]], 7)
+    (theirs, ours), expected, got = in_turns(
+        lambda: [peer(each) for each in windows[:, None]],
+        lambda: [graph(model.scaler(each)) for each in windows[:, None]],
+        20,
+    )
     assert np.mean(np.abs(np.exp(got) - expected).max(-1) < 1e-3) > 0.98
     return theirs / len(windows), ours / len(windows)
 

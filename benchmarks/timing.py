@@ -20,6 +20,15 @@ def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
     return min(seconds), output
 
 
+def in_turns(
+    peer: Callable[[], Any], ours: Callable[[], Any], repeats: int = 5
+) -> tuple[Timing, Any, Any]:
+    """The best times, and both outputs. Taking turns, both meet the same load on the machine."""
+    turns = [(timed(peer, 1), timed(ours, 1)) for _ in range(repeats)]
+    best = min(turn[0][0] for turn in turns), min(turn[1][0] for turn in turns)
+    return best, turns[-1][0][1], turns[-1][1][1]
+
+
 def seconds_a_round(files: Iterable[Path]) -> float:
     """From files of which each round leaves one."""
     return float(np.median(np.diff(sorted(file.stat().st_mtime for file in files))))

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -142,14 +143,10 @@ class Task:
 
     def run_bundle(self, environment: Mapping[str, str]) -> None:
         """As Flower would, in a new process."""
-        options = [
-            "--insecure",
-            "--runtime-api-address",
-            self.address,
-            "--token-file",
-            "/dev/stdin",
-        ]
-        subprocess.run(["flwr-clientapp", *options], input=self.token.encode(), env=environment)
+        command = ["flwr-clientapp", "--insecure", "--runtime-api-address", self.address]
+        with NamedTemporaryFile(buffering=0) as token:  # other users can read a command line
+            token.write(self.token.encode())
+            subprocess.run([*command, "--token-file", token.name], env=environment)
 
 
 class Tasks:

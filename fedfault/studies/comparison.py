@@ -26,8 +26,12 @@ def of_strategies(request: Request) -> Design:
     if request.strategy:
         raise InputError("This study compares strategies. Choose them with --only, not --strategy.")
     # What only a federated network can follow is taken back for the others.
-    own = {"exact": ["model=lda", "alignment=none"], "local": ["refit=false"]}
-    own |= {"anchors": ["refit=false"], "specialists": ["refit=false", "model=cnn1d"]}
+    own = {name: ["model=lda", "alignment=none"] for name in ("blend", "exact")}
+    own |= {
+        "local": ["refit=false"],
+        "anchors": ["refit=false"],
+        "specialists": ["refit=false", "model=cnn1d"],
+    }
     usual = [name for name in STRATEGIES if name not in BAYESIAN_STRATEGIES]  # they have a study
     methods = {name: (name, own.get(name, [])) for name in request.only or usual}
     return compare("strategies", request, methods)

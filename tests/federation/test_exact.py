@@ -65,7 +65,9 @@ def test_a_federation_equals_scikit_learn_for_any_partition(plants, pooled, tmp_
     by_class, by_chance = st.just([row["label"] for row in rows]), st.permutations("abcdef" * 10)
     sites = data.draw(st.one_of(by_class, by_chance, st.just("a" * 59 + "b")))
     dealt = [{**row, "site": site} for row, site in zip(rows, sites, strict=True)]
-    model = fedfault.train(write_manifest(folder / "m.csv", dealt), folder / "run", strategy="exact").model
+    model = fedfault.train(
+        write_manifest(folder / "m.csv", dealt), folder / "run", strategy="exact"
+    ).model
 
     features, labels, _ = pooled
     ours = model.classifier.scores(model.scaler(features.reshape(len(features), 3, -1)))
