@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
-import numpy as np  # noqa: F401  # loads the BLAS that is to be limited
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fedfault import progress
@@ -18,6 +18,10 @@ R = TypeVar("R")
 _MAX_THREADS = 4  # each holds a block of samples, or a whole MAT file
 
 _controller = cache(ThreadpoolController)
+
+# Once it has freed a block this large, glibc reuses smaller ones. Until then it returns each block
+# of samples to the system, and faulting the next one in costs as much as its spectrum.
+np.empty(30 * 2**20, np.uint8)
 
 
 @contextmanager

@@ -7,13 +7,17 @@ from pathlib import Path
 from secrets import token_hex
 from typing import BinaryIO
 
-from platformdirs import user_state_path
+from platformdirs import user_cache_path, user_state_path
 
 from fedfault.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
 _PARTIAL, _LOCK = ".partial", ".lock"
+
+
+def cache_home() -> Path:
+    return Path(os.environ.get("FEDFAULT_CACHE") or user_cache_path("fedfault")).absolute()
 
 
 def state_home() -> Path:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from fedfault.clients.config import cache_home
 from fedfault.errors import InputError
 from fedfault.signals.cache import Cache
 from fedfault.signals.clips import Span
 from fedfault.signals.manifest import Row
 from fedfault.signals.preflight import Finding, findings_in
+from fedfault.storage import cache_home
 
 
 def preflight(rows: Sequence[Row], patterns: Sequence[str]) -> list[Finding]:

@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import logging
 import signal
@@ -310,6 +312,9 @@ class _Notices(logging.Handler):
 
 
 def main() -> None:
+    # Searching the libraries' objects for cycles, at import and at exit, would cost seconds.
+    gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)
     logging.getLogger("fedfault").addHandler(_Notices())
     logging.getLogger("fedfault").setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):  # names and labels need not fit the locale

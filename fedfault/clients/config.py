@@ -8,7 +8,6 @@ from itertools import count, islice
 from pathlib import Path
 
 from flwr.app import UserConfig
-from platformdirs import user_cache_path
 
 from fedfault.clients.policy import Policy
 from fedfault.errors import InputError, suggest
@@ -23,13 +22,9 @@ from fedfault.signals.manifest import (
     spelling_key,
 )
 from fedfault.signals.readers import require_file
-from fedfault.storage import state_home
+from fedfault.storage import cache_home, state_home
 from fedfault.strategies.recipe import Recipe
 from fedfault.strategies.sealing import KEY_FORMAT
-
-
-def cache_home() -> Path:
-    return Path(os.environ.get("FEDFAULT_CACHE") or user_cache_path("fedfault")).absolute()
 
 
 def environment_name(key: str) -> str:

@@ -4,12 +4,13 @@ import re
 from importlib.util import find_spec
 
 from fedfault import progress
-from fedfault.clients.config import cache_home, environment_name
+from fedfault.clients.config import environment_name
 from fedfault.errors import InputError, RunError
 from fedfault.runtime.flower_processes import FlowerHost, free_port
 from fedfault.runtime.installed_app import pyproject
 from fedfault.runtime.simulation import Simulation
 from fedfault.servers.job import Job
+from fedfault.storage import cache_home
 
 
 def run_on_ray(simulation: Simulation) -> None:

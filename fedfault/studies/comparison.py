@@ -6,13 +6,13 @@ from functools import partial
 from math import hypot
 from statistics import fmean
 
-from fedfault.clients.config import cache_home
 from fedfault.errors import InputError
 from fedfault.models.neural import NETWORKS
 from fedfault.models.trees import TREES
 from fedfault.reports.document import Document, Estimate, Line, Plot, Section, Table
 from fedfault.signals.cache import Cache
 from fedfault.signals.manifest import Row, read_manifest, spelling_key
+from fedfault.storage import cache_home
 from fedfault.strategies import BAYESIAN_STRATEGIES, STRATEGIES, strategy_class
 from fedfault.strategies.recipe import read_recipe, resolve
 from fedfault.studies.design import Design, Request, by_method

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fedfault.clients.config import cache_home
 from fedfault.codec import Array
 from fedfault.diagnosis.beliefs import Beliefs
 from fedfault.diagnosis.model import Classifier
@@ -16,6 +15,7 @@ from fedfault.models.site_networks import SiteNetworks
 from fedfault.signals.cache import Cache, window_bytes
 from fedfault.signals.features import feature_shape
 from fedfault.signals.manifest import Row, by_site, first_spellings, spelling_key
+from fedfault.storage import cache_home
 from fedfault.strategies.payloads import Briefing
 
 _MAX_BYTES = 2**27  # beyond this, the test windows are thinned evenly

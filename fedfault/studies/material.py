@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fedfault.clients.config import cache_home
 from fedfault.clients.offer import offer_of
 from fedfault.errors import InputError
 from fedfault.servers.agreement import agree_on_plan
@@ -16,6 +15,7 @@ from fedfault.signals.cache import Cache, CachedRow, key_of
 from fedfault.signals.manifest import Row, spelling_key
 from fedfault.signals.plan import Plan
 from fedfault.signals.splits import Role, SplitKind, split
+from fedfault.storage import cache_home
 from fedfault.strategies.recipe import Recipe
 
 TEST_SHARE = 0.25

@@ -49,7 +49,8 @@ def test_it_gives_the_in_process_model_and_every_site_has_it(hosts, name):
 def test_the_demo_leaves_a_report_of_a_migration(hosts):
     assert hosts.running["submit"].wait(400) == 0, hosts.log("submit")
     deployed = fedfault.load(hosts.folder / "run")
-    assert_same(deployed, hosts.simulated("run", "anchors", *TIERS))
+    # Masks keep the rows that arrive out of validation, by which the best member is chosen.
+    assert_same(deployed, hosts.simulated("run", "anchors", *TIERS, "mask=sums"))
     moved = "plant-1 migrated from light-duty to heavy-duty."
     assert moved in hosts.log("submit") and moved in (deployed.path / "report.html").read_text()
     shown = command("status", hosts.cloud).stdout
