@@ -20,7 +20,7 @@ SIZES = {"small": (8, 2), "ten times": (8, 20), "100 sites": (100, 2)}  # sites,
 def commands(data: Path, out: Path) -> dict[str, list[object]]:
     history, later, run = data / "history.csv", data / "later.csv", out / "default"
     first, second = sorted(data.glob("history/*/normal_1.npz"))[:2]
-    pattern = ["--pattern", "{site}/{label}_[0-9].npz"]
+    pattern = ["--pattern", "{site}/{label}_?.npz"]
     lines: dict[str, list[object]] = {
         "default": ["train", history, "--out", run],
         "manifest": ["manifest", data / "history", *pattern, "--out", out / "m.csv"],

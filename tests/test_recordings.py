@@ -20,17 +20,33 @@ pytestmark = [
 ]
 
 
-def score(task, strategy, folder):
-    return mean(
-        fedfault.train(train, folder / task.name / train.stem, strategy=strategy)
-        .evaluate(train.with_name(train.name.replace("-train", "-test")))
-        .macro_f1
+def evaluations(task, strategy, folder):
+    return [
+        fedfault.train(
+            train, folder / strategy / task.name / train.stem, strategy=strategy
+        ).evaluate(train.with_name(train.name.replace("-train", "-test")))
         for train in sorted(task.glob("*-train.csv"))
+    ]
+
+
+def score(task, strategy, folder):
+    folds = evaluations(task, strategy, folder)
+    f1, error = mean(e.macro_f1 for e in folds), mean(e.calibration_error for e in folds)
+    print(f"{strategy} on {task.name}: macro-F1 {f1:.3f}, calibration error {error:.3f}")
+    return f1
+
+
+def test_the_default_beats_exact_and_trails_it_on_no_task(tmp_path):
+    tasks = sorted(Path(DATA, "tasks").iterdir())
+    default, exact = (
+        np.array([score(t, s, tmp_path) for t in tasks]) for s in ("default", "exact")
     )
+    assert exact.mean() >= 0.80 and default.mean() >= 0.82 and min(default - exact) >= -0.03
 
 
-def test_exact_on_every_task(tmp_path):
-    assert mean(score(task, "exact", tmp_path) for task in Path(DATA, "tasks").iterdir()) >= 0.80
+def test_the_confidence_of_exact_is_calibrated_at_a_new_speed(tmp_path):
+    folds = evaluations(Path(DATA, "tasks", "adi-new-speed"), "exact", tmp_path)
+    assert mean(each.calibration_error for each in folds) <= 0.1
 
 
 @pytest.mark.parametrize(("name", "least"), [("anchors", 0.73), ("specialists", 0.70)])
@@ -43,7 +59,7 @@ def test_the_ring(tmp_path, task, least):
     assert score(Path(DATA, "tasks", task), "ring", tmp_path) >= least
 
 
-@pytest.mark.parametrize("name", ["exact", "ring"])
+@pytest.mark.parametrize("name", ["default", "exact", "ring"])
 def test_a_fault_that_no_site_had_is_marked_for_review(tmp_path, name):
     shares = []
     for train in sorted(Path(DATA, "tasks", "cwru-new-load").glob("*-train.csv")):

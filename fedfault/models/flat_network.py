@@ -12,10 +12,12 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from fedfault import turns
 from fedfault.codec import Array
 from fedfault.errors import InputError
 from fedfault.models.networks import build
 from fedfault.models.neural import Architecture, Weights
+from fedfault.plugins import is_import_path
 
 _SCORING_VALUES = 2**19  # of input at a time
 _ONE_THREAD_VALUES = 4096  # up to this size of input, threads cost more than they gain
@@ -94,7 +96,7 @@ class FlatNetwork:
     @contextmanager
     def repeatable(self, seed: int) -> Iterator[None]:
         """Seeded, with deterministic kernels, and leaving the caller's settings as they were."""
-        threads, on_gpu = torch.get_num_threads(), self.device.type == "cuda"
+        on_gpu = self.device.type == "cuda"
         with ExitStack() as restore:
             restore.enter_context(torch.random.fork_rng([self.device] if on_gpu else []))
             torch.default_generator.manual_seed(seed)
@@ -104,10 +106,32 @@ class FlatNetwork:
                     torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
                 )
                 restore.enter_context(sdpa_kernel(SDPBackend.MATH))
-            if self.architecture.channels * self.architecture.length <= _ONE_THREAD_VALUES:
-                torch.set_num_threads(1)
-                restore.callback(torch.set_num_threads, threads)
+            restore.enter_context(self._threads())
             yield
+
+    @contextmanager
+    def epoch(self, seed: int) -> Iterator[None]:
+        """Our own networks draw no random numbers, so small ones can train side by side."""
+        ours = not is_import_path(self.architecture.name)
+        if turns.taken() and ours and self._small and self.device.type == "cpu":
+            with self._threads(), turns.overlapping():
+                yield
+        else:
+            with self.repeatable(seed):
+                yield
+
+    @property
+    def _small(self) -> bool:
+        return self.architecture.channels * self.architecture.length <= _ONE_THREAD_VALUES
+
+    @contextmanager
+    def _threads(self) -> Iterator[None]:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1 if self._small else threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
 
     def _buffers(self) -> list[torch.Tensor]:
         return [buffer for buffer in self.module.buffers() if buffer.is_floating_point()]

@@ -12,6 +12,7 @@ from torch.optim.sgd import sgd
 from fedfault.models.flat_network import FlatNetwork
 from fedfault.models.schedule import Schedule
 from fedfault.signals.table import TRAIN, WindowTable
+from fedfault.turns import stop_if_interrupted
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # of a batch's features and class numbers
 Correction = Callable[[Tensor], Tensor | None]  # of the flat parameters; joins their gradient
@@ -38,13 +39,14 @@ def epochs(
     for chunks in table.epochs(TRAIN, random):
         total, seen = torch.zeros((), device=network.device), 0
         network.module.train()
-        with network.repeatable(int(random.integers(2**62))):
+        with network.epoch(int(random.integers(2**62))):
             for features, labels in chunks:
                 # Batches of nearly equal size: a last one of a single window is a wild step.
                 batches = -(-len(labels) // schedule.batch_size)
                 inputs = network.tensor(features).tensor_split(batches)
                 targets = torch.from_numpy(labels).to(network.device).tensor_split(batches)
                 for batch, target in zip(inputs, targets, strict=True):
+                    stop_if_interrupted()
                     gradient = network.gradient.zero_()
                     loss = loss_of(batch, target)
                     loss.backward()

@@ -10,13 +10,17 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from fedfault import progress
 from fedfault.servers.federation import BareGrid
+from fedfault.turns import in_turns
 
 _RUN_ID = 1
+_TRAINING = ("train", "evaluate")  # to evaluate, a site also trains a network alone
 
 
 class InProcessGrid(BareGrid):
-    def __init__(self, app: ClientApp, node_configs: Iterable[UserConfig]) -> None:
-        self._app = app
+    def __init__(
+        self, app: ClientApp, node_configs: Iterable[UserConfig], side_by_side: bool = False
+    ) -> None:
+        self._app, self._side_by_side = app, side_by_side
         self._configs: Mapping[int, UserConfig] = dict(enumerate(node_configs, 100))
         self._pending: dict[str, Message] = {}
         # A Message takes its sender from these, which Flower's own runtimes set.
@@ -39,6 +43,8 @@ class InProcessGrid(BareGrid):
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         messages = [self._pending.pop(key) for key in message_ids if key in self._pending]
+        if self._side_by_side and all(m.metadata.message_type in _TRAINING for m in messages):
+            return in_turns(self.deliver, messages, "  sites")
         return [self.deliver(message) for message in progress.track(messages, "  sites")]
 
     def send_and_receive(

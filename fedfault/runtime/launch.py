@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 from fedfault.clients.config import Listing, listing_of
 from fedfault.errors import InputError, RunError, suggest
+from fedfault.models.neural import ENCODER, NETWORKS
 from fedfault.runtime.installed_app import config_of
 from fedfault.runtime.ray_engine import run_on_ray
 from fedfault.runtime.simulation import Simulation, run_in_process
@@ -13,6 +14,8 @@ from fedfault.servers.agreement import require_classes
 from fedfault.servers.job import Job
 from fedfault.servers.offers import anchors_wanted
 from fedfault.signals.manifest import spelling_key
+from fedfault.strategies import STRATEGIES
+from fedfault.strategies.local_round import after_epoch
 from fedfault.strategies.recipe import Recipe
 
 _ENGINES = {"local": run_in_process, "ray": run_on_ray}
@@ -43,7 +46,9 @@ def launch(
     nodes = 1 if job.recipe.strategy == "pooled" else len(listing.sites)
     nodes += _anchors(job.recipe, listing)
     with TemporaryDirectory(prefix="fedfault-") as scratch:
-        simulation = Simulation(manifest.absolute(), nodes, run_config, Path(scratch), queues)
+        simulation = Simulation(
+            manifest.absolute(), nodes, run_config, Path(scratch), queues, _trains_apart(job.recipe)
+        )
         try:
             _ENGINES[engine](simulation)
         except (InputError, RunError):
@@ -51,6 +56,12 @@ def launch(
                 raise InputError(simulation.error_file.read_text(encoding="utf-8")) from None
             raise
     return job
+
+
+def _trains_apart(recipe: Recipe) -> bool:
+    """Whether it trains one of our networks, and no other code has a hand in that."""
+    ours = recipe.strategy in STRATEGIES and recipe.model in (*NETWORKS, ENCODER)
+    return ours and not (recipe.wrapper or recipe.members or after_epoch.get())
 
 
 def _anchors(recipe: Recipe, listing: Listing) -> int:

@@ -20,7 +20,8 @@ class Simulation:
     nodes: int  # the sites, then the anchors
     run_config: UserConfig
     scratch: Path
-    queues: Sequence[Path] = ()
+    queues: Sequence[Path]
+    side_by_side: bool  # whether sites in this process may train at the same time
 
     @property
     def error_file(self) -> Path:
@@ -41,7 +42,7 @@ def run_in_process(simulation: Simulation) -> None:
         {**simulation.node_settings(), "partition-id": number, "num-partitions": simulation.nodes}
         for number in range(simulation.nodes)
     ]
-    grid = InProcessGrid(client_app, nodes)
+    grid = InProcessGrid(client_app, nodes, simulation.side_by_side)
     flower_log = logging.getLogger("flwr")
     level = flower_log.level
     flower_log.setLevel(logging.WARNING)  # its lines per round would bury the progress bars
