@@ -16,5 +16,7 @@ def export(
     file = opened.path / "model.onnx" if out is None else Path(out)
     if file.suffix.lower() != ".onnx":
         raise InputError(f"{file}: name the file .onnx.")
+    if out is not None and file.exists():
+        raise InputError(f"{file}: already exists. Delete it, or choose another file with --out.")
     write_atomically(file, exported(opened.model, site, condition))
     return file

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from pathlib import Path
 
 from fedfault.errors import InputError
@@ -26,7 +27,7 @@ def manifest(
     if target.exists():
         raise InputError(f"{target}: already exists. Delete it, or choose another file with --out.")
     matched, unmatched = match_files(Path(folder), pattern)
-    if unmatched:
+    if unmatched := [file for file in unmatched if file.stem.lower() != "manifest"]:
         logging.getLogger(__name__).warning(
             "Left out %d file(s) whose names do not fit the pattern, such as %s.",
             len(unmatched),
@@ -41,4 +42,7 @@ def manifest(
         for file, fields in matched.items()
     ]
     write_atomically(target, to_csv([list(rows[0]), *(list(row.values()) for row in rows)]))
+    if labels := Counter(row["label"] for row in rows if "label" in row):
+        found = ", ".join(f"{label} ({count})" for label, count in labels.most_common(20))
+        logging.getLogger(__name__).info("%d labels, with their files: %s.", len(labels), found)
     return target

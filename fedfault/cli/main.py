@@ -23,7 +23,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
 SampleRate = Annotated[float | None, Option(min=0, help="In Hz, where no manifest gives it.")]
-Rpm = Annotated[float | None, Option(min=0, help="Shaft speed, where no manifest gives it.")]
+Rpm = Annotated[
+    float | None, Option(min=0, help="Shaft speed per minute, where no manifest gives it.")
+]
 Channels = Annotated[
     list[str] | None, Option(metavar="PATTERN", help="Read only these, such as '*DE*'. Repeatable.")
 ]
@@ -116,17 +118,21 @@ def train(
     """Federate the manifest's sites on this machine."""
     from fedfault.cli import tables
 
-    run = fedfault.train(
-        manifest,
-        out,
-        strategy=strategy,
-        settings=settings or (),
-        seed=seed,
-        engine=engine,
-        resume=resume,
-        extend=extend,
-        queues=queues or (),
-    )
+    try:
+        run = fedfault.train(
+            manifest,
+            out,
+            strategy=strategy,
+            settings=settings or (),
+            seed=seed,
+            engine=engine,
+            resume=resume,
+            extend=extend,
+            queues=queues or (),
+        )
+    except KeyboardInterrupt:
+        print("Interrupted. Add --resume to go on from the last round.", file=sys.stderr)
+        raise
     tables.show_run(run)
 
 

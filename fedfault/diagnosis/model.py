@@ -1,5 +1,6 @@
 """A trained model with its preprocessing: all that a diagnosis needs."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,7 @@ from fedfault.signals.scaling import Scaler
 
 Classifier = Single | Blend | Stack | Withheld
 ENCODER_GRAPH = " encoder"  # no spelling key begins with a space
+_OTHER_SPEED = 1.5  # times beyond three deviations of the speeds in training
 _SCORING = Lock()  # files are read in parallel, but a network sets torch's global state
 
 
@@ -53,6 +55,7 @@ class Reading:
     levels: Array
     values: Array  # by which they are compared with others
     distances: Array  # from the nearest class, as a share of the limit
+    without_speed: Array | None  # the total of a blend's scores, were the speed not known
 
     @property
     def unfamiliar(self) -> Array:
@@ -74,30 +77,38 @@ class Model(Payload):
     graphs: dict[str, Compiled] = {}
 
     def diagnose(self, rows: Sequence[Row]) -> list[Verdict]:
+        speedless: list[Row] = []
+
         def of_file(file: Path, patterns: Sequence[str], own: list[Row]) -> list[Verdict]:
             with open_recording(file, patterns) as recording:
                 verdicts = []
                 for row in own:
                     clip = Clip.of(row, recording.header, self.plan)
+                    speedless.extend([row] * (clip.span.rpm is None))
                     readings = (self.read(row, *block) for block in feature_blocks(clip, recording))
                     verdicts.append(self.verdict(row, clip, recording, readings))
                 return verdicts
 
-        return by_file(of_file, rows, self.plan.channels, "Diagnosing")
+        verdicts = by_file(of_file, rows, self.plan.channels, "Diagnosing")
+        if speedless and self.plan.speed == "optional":
+            logging.getLogger(__name__).warning(
+                "%d recording(s) have no speed, and the model is better with it. Give their rpm.",
+                len(speedless),
+            )
+        return verdicts
 
     def read(self, row: Row, features: Array, levels: Array) -> Reading:
         classifier = self._classifier_at(row.site)
         scaled = self.scaler(features, self.plan.domain_of(row.site, row.condition))
         if (columns := unwrapped(self.classifier)[1]) is not None:
             scaled = scaled[..., columns]
+        plain = None
+        if isinstance(classifier, Blend) and classifier.without_speed:
+            plain = classifier.without_speed.scores(scaled)
         if posteriors := posteriors_in(classifier):
             scores = np.concatenate([each.sampled(scaled) for each in posteriors], axis=1)
-        elif (
-            isinstance(classifier, Blend)
-            and classifier.without_speed
-            and not features[0, 0, parts_of(self.plan)["speed"].start]
-        ):
-            scores = classifier.without_speed.scores(scaled)[:, None]
+        elif plain is not None and not features[0, 0, parts_of(self.plan)["speed"].start]:
+            scores = plain[:, None]
         elif self.graphs:
             scores = self.graphs.get(spelling_key(row.site), self.graphs[""])(scaled)[:, None]
         else:
@@ -112,7 +123,14 @@ class Model(Payload):
         elif isinstance(classifier, Discriminant | Blend):
             distances = classifier.distances(scaled)
         beyond = distances / (self.distance_limit or np.inf)
-        return Reading(scores.sum(0), scores.mean(1).argmax(1), levels, values, beyond)
+        return Reading(
+            scores.sum(0),
+            scores.mean(1).argmax(1),
+            levels,
+            values,
+            beyond,
+            None if plain is None else plain.sum(0),
+        )
 
     def nearest_prototypes(self, row: Row, features: Array) -> tuple[Array, Array]:
         assert self.prototypes
@@ -126,9 +144,10 @@ class Model(Payload):
             self._classifier_at(row.site),
             self.plan.domain_of(row.site, row.condition),
         )
-        total, levels, distances = np.zeros(()), [], []
+        total, levels, distances, plain = np.zeros(()), [], [], np.zeros(len(self.classes))
         for reading in readings:
             total = total + reading.total
+            plain += 0 if reading.without_speed is None else reading.without_speed
             levels.append(reading.levels)
             distances.append(reading.distances)
         drawn = probabilities(total / sum(map(len, levels)), self.temperature)
@@ -149,6 +168,8 @@ class Model(Payload):
             reason = f"unfamiliar: there is no network of the site {row.site}"
         elif np.median(np.concatenate(distances)) > 1:
             reason = "unfamiliar: unlike every class in training"
+        elif doubt := self._speed_doubt(clip.span.rpm, chances.argmax(), plain.argmax()):
+            reason = doubt
         elif chances.max() < self.review_below:
             reason = f"unsure: it may also be {self.classes[chances.argsort()[-2]]}"
         else:
@@ -162,6 +183,22 @@ class Model(Payload):
             probabilities=dict(zip(self.classes, chances.tolist(), strict=True)),
             intervals=dict(zip(self.classes, spans, strict=True)) if spans else None,
         )
+
+    def _speed_doubt(self, rpm: float | None, label: np.intp, without_speed: np.intp) -> str:
+        """A speed is typed in by hand, and a wrong one turns one fault into another."""
+        if not (isinstance(self.classifier, Blend) and self.classifier.without_speed):
+            return ""
+        if rpm is None:
+            needed = self.classifier.rests_on_speed
+            return "unsure: the model rests on the shaft speed, which is not given" * needed
+        place = 0, parts_of(self.plan)["speed"].start
+        usual, spread = self.scaler.mean[place], self.scaler.deviation[place]
+        # The scaler gives a constant the deviation 1.
+        if abs(np.log1p(rpm) - usual) > 3 * spread * (spread != 1) + np.log(_OTHER_SPEED):
+            return f"unfamiliar: {rpm:g} rpm, where training had about {np.expm1(usual):.0f}"
+        if label != without_speed:
+            return f"unsure: check the rpm, as without it this is {self.classes[without_speed]}"
+        return ""
 
     def _classifier_at(self, site: str) -> Classifier:
         classifier = unwrapped(self.classifier)[0]

@@ -34,6 +34,10 @@ class Blend(Linear):
     spectrum: Discriminant  # says how unfamiliar a window is
     mix: dict[str, float]  # each view's share of the weight
 
+    @property
+    def rests_on_speed(self) -> bool:
+        return sum(self.mix.get(name, 0) for name in _NEED_SPEED) > 0.5
+
     def distances(self, features: Array) -> Array:
         bands = len(self.spectrum.whitener) // features.shape[1]
         return self.spectrum.distances(features[..., :bands])

@@ -1,5 +1,6 @@
 """From the sites' offers to one set of classes, channels, rate and window."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 
@@ -48,6 +49,11 @@ def agree_on_plan(offers: Sequence[Offer], recipe: Recipe) -> Plan:
         # Or it could tell the classes apart by which of them came without a speed.
         if all(offer.all_turning for offer in offers):
             settings["speed"] = "optional" if recipe.strategy == "blend" else "needed"
+        elif any(offer.all_turning for offer in offers):
+            logging.getLogger(__name__).warning(
+                "The shaft speed is not used, as some rows have none at %s.",
+                ", ".join([offer.site for offer in offers if not offer.all_turning][:5]),
+            )
     return Plan(**settings, sample_rate=rate, window=window, layout=layout)
 
 

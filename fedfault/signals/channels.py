@@ -77,8 +77,8 @@ def align(
     else:
         raise InputError(
             f"{source}: has {len(found)} channel(s) ({listed(found)}), but the model takes "
-            f"{len(wanted)} ({listed(wanted)}). Record the same channels, or train on those that "
-            "all files share, such as --set 'channels=[\"*DE*\"]'."
+            f"{len(wanted)} ({listed(wanted)}). Choose the same ones with --channels or the "
+            "manifest's channels column, or train on those that all files share."
         )
     return positions, [
         _gain(found[position], channel, source)

@@ -16,7 +16,7 @@ from fedfault.signals.clips import Span
 from fedfault.signals.levels import SILENCE
 from fedfault.signals.manifest import Row, spelling_key
 
-Kind = Literal["dead", "clipped", "gap", "rate", "two labels", "leak", "order", "scale"]
+Kind = Literal["dead", "clipped", "gap", "rate", "two labels", "leak", "order", "scale", "speed"]
 
 _DEAD = 40  # dB below what is usual for a channel
 _OTHER_UNITS = 16  # dB; g and m/s2 are 19.8 apart
@@ -75,6 +75,7 @@ def findings_in(rows: Sequence[Row], probes: Sequence[Probe]) -> list[Finding]:
     found = [
         *(each for group in alike for each in _faulty_channels(group)),
         *_repeats(items),
+        *_missing_speeds(items),
         *(each for group in alike for check in (_orders, _scales) for each in check(group)),
     ]
     merged: dict[tuple[Kind, str], dict[str, None]] = {}
@@ -136,6 +137,13 @@ def _faulty_channels(alike: Sequence[_Item]) -> _Found:
                     text,
                     [f"{item.row.path} ({header.time_fault.removeprefix('its time column ')})"],
                 )
+
+
+def _missing_speeds(items: Sequence[_Item]) -> _Found:
+    used = [item for item in items if item.row.split != "test"]
+    lacking = [each.row.path for each in used if not (each.row.rpm or each.probe.header.rpm)]
+    if 0 < len(lacking) < len(used):
+        yield "speed", "Some rows have no rpm, so no speed is used at all. Fill it in.", lacking
 
 
 def _repeats(items: Sequence[_Item]) -> _Found:

@@ -161,7 +161,8 @@ def _headline(ranked: dict[str, Estimate]) -> str:
     ties = [
         name for name, f1 in others if top.mean - f1.mean <= hypot(top.spread or 0, f1.spread or 0)
     ]
-    close = f" Within the spread of the seeds: {', '.join(ties)}." if ties else ""
+    alike = "Within the spread of the seeds" if top.spread else "As good"
+    close = f" {alike}: {', '.join(ties)}." if ties else ""
     return f"Choose {best}: macro-F1 {top}.{close}"
 
 

@@ -78,6 +78,8 @@ def test_a_speed_that_some_rows_lack_is_no_clue(plants, tmp_path):
     ]
     run = fedfault.train(write_manifest(tmp_path / "m.csv", rows), tmp_path / "run")
     assert list(run.model.classifier.mix) == ["spectrum", "texture", "coherence"]
+    [finding] = fedfault.inspect(tmp_path / "m.csv").findings
+    assert (finding.kind, len(finding.paths)) == ("speed", 20)
 
 
 def test_one_site_alone_and_other_features(tmp_path):
@@ -85,3 +87,18 @@ def test_one_site_alone_and_other_features(tmp_path):
     assert fedfault.train(plants.history, tmp_path / "a").metrics.validation.accuracy > 0.6
     other = fedfault.train(plants.history, tmp_path / "b", settings={"features": "orders"})
     assert other.metrics.strategy == "exact"
+
+
+def test_a_wrong_speed_seldom_gives_a_wrong_verdict_without_a_review(plants, tmp_path):
+    run, rows = fedfault.train(plants.history, tmp_path / "run"), rows_of(plants.later)
+
+    def verdicts(factor):
+        scaled = [row | {"rpm": round(float(row["rpm"]) * factor)} for row in rows]
+        return run.predict(write_manifest(tmp_path / "m.csv", scaled))
+
+    assert np.mean([each.review for each in verdicts(1)]) < 0.2
+    assert all(each.review for each in verdicts(1 / 60))
+    assert any("where training had about" in each.reason for each in verdicts(1 / 60))
+    for factor in (1.05, 1.7):
+        pairs = zip(verdicts(factor), rows, strict=True)
+        assert np.mean([v.label != row["label"] and not v.review for v, row in pairs]) < 0.1
