@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 import scipy.signal
 import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fedfault.signals.features import FEATURES, extract, feature_shape
+from fedfault.signals.features.statistics import six_statistics
 from fedfault.signals.plan import Bearing
 from tests.helpers import plan_of
 
@@ -31,11 +34,18 @@ def test_every_feature_set_keeps_the_contract(name):
     assert np.isfinite(extract(np.ones((1, 2, 1024)), plan, 1200)).all()
 
 
-def test_statistics_equal_scipys():
-    expected = [NOISE.mean(2), NOISE.std(2), NOISE.max(2), NOISE.min(2)]
-    expected += [scipy.stats.skew(NOISE, 2), scipy.stats.kurtosis(NOISE, 2)]
-    values = extract(NOISE, plan_of(2, features="stats"), None)
-    np.testing.assert_allclose(values, np.stack(expected, 2), rtol=1e-6)
+@given(
+    unit=st.integers(-25, 25).map(lambda power: 10.0**power),
+    offsets=st.tuples(*[st.sampled_from([0, 1, -9, 11, 1e3, 1e7])] * 2),
+    size=st.sampled_from([16, 1000, 2**17]),
+)
+def test_statistics_equal_scipys_in_any_unit_and_on_any_offset(unit, offsets, size):
+    x = unit * (np.random.default_rng(0).gumbel(size=(3, 2, size)) + np.array(offsets)[:, None])
+    mean, deviation, high, low, skewness, kurtosis = np.moveaxis(six_statistics(x), 2, 0)
+    sizes = np.array([x.mean(2), x.std(2), x.max(2), x.min(2)]) / unit
+    np.testing.assert_allclose(np.array([mean, deviation, high, low]) / unit, sizes, 2e-6, 1e-6)
+    shapes = [scipy.stats.skew(x, 2), scipy.stats.kurtosis(x, 2)]
+    np.testing.assert_allclose([skewness, kurtosis], shapes, atol=3e-5)
 
 
 def test_the_spectrum_equals_scipys_periodogram_in_bands():
