@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from onnx import TensorProto
 
 from fedfault.models.bayesian.posterior import Posterior
@@ -11,7 +12,7 @@ from fedfault.models.graphs.builder import Graph
 from fedfault.models.graphs.ensembles import trees_graph
 from fedfault.models.neural import Network
 from fedfault.models.site_networks import SiteNetworks
-from fedfault.models.stack import LEAST_LOG_CHANCE, UNKNOWN, Single, Stack
+from fedfault.models.stack import LEAST_LOG_CHANCE, UNKNOWN, Single, Stack, scores_of
 from fedfault.models.trees import Trees
 
 Shape = tuple[int, int]  # channels, and values per channel
@@ -69,18 +70,20 @@ def _stack(graph: Graph, stack: Stack, features: str, shape: Shape) -> str:
     scores = _side_by_side(graph, members)
     if stack.learner is None:
         return _mean_of(graph, scores)
-    known = graph("Cast", graph("Greater", scores, UNKNOWN), to=TensorProto.FLOAT)
-    total = graph("ReduceSum", graph("Mul", scores, known), [2])
-    centred = graph("Sub", scores, graph("Div", total, graph("ReduceSum", known, [2])))
-    chances = graph("LogSoftmax", graph("Mul", centred, known))
-    meta = graph("Max", chances, float(LEAST_LOG_CHANCE))
+    if scores_of(stack.members, np.zeros((1, *shape))).min() <= UNKNOWN:  # for any features, then
+        known = graph("Cast", graph("Greater", scores, UNKNOWN), to=TensorProto.FLOAT)
+        total = graph("ReduceSum", graph("Mul", scores, known), [2])
+        centred = graph("Sub", scores, graph("Div", total, graph("ReduceSum", known, [2])))
+        scores = graph("Mul", centred, known)
+    meta = graph("Max", graph("LogSoftmax", scores), float(LEAST_LOG_CHANCE))
     learner = stack.learner
     classes = learner.classes if isinstance(learner, Trees) else len(learner.bias)
     return scores_graph(graph, learner, meta, (len(members), classes))
 
 
 def _side_by_side(graph: Graph, scores: Sequence[str]) -> str:
-    return graph("Concat", *(graph("Unsqueeze", each, [1]) for each in scores), axis=1)
+    columns = [graph("Unsqueeze", each, [1]) for each in scores]
+    return graph("Concat", *columns, axis=1) if len(columns) > 1 else columns[0]
 
 
 def _mean_of(graph: Graph, scores: str) -> str:

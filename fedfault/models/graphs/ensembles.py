@@ -42,8 +42,9 @@ def trees_graph(graph: Graph, trees: Trees, features: str, size: int) -> str:
                 node = node.low if node.threshold >= 0 else node.high
             start[list(node)] -= list(node.values())
         sums = graph("Softmax", graph("Add", sums, start))
-    chances = graph("MatMul", sums, np.eye(trees.classes)[trees.shown])
-    return graph("Log", graph("Add", chances, LEAST_CHANCE))
+    if shown < trees.classes:
+        sums = graph("MatMul", sums, np.eye(trees.classes)[trees.shown])
+    return graph("Log", graph("Add", sums, LEAST_CHANCE))
 
 
 def _tables(roots: list[_Node]) -> dict[str, list[Any]]:
