@@ -4,10 +4,9 @@ python benchmarks/formats.py FOLDER
 """
 
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from memory import measured
+from memory import apart, measured
 
 
 def write(file: Path, size: float) -> None:
@@ -46,8 +45,7 @@ def main(folder: Path) -> None:
     for suffix in ("csv", "parquet", "h5", "tdms", "mat", "npz", "wav"):
         file, results = folder / f"noise.{suffix}", []
         for size in (1e8, 1e9):
-            with ProcessPoolExecutor(1) as apart:  # a child's peak starts from its parent's
-                apart.submit(write, file, size).result()
+            apart(write, file, size)
             results.append(measured(["inspect", file], folder / "cache"))
             file.unlink()
         print(f"{suffix:8}", *(f"{s:6.1f} s {mb:5.0f} MB" for s, mb in results), flush=True)

@@ -9,6 +9,8 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -43,6 +45,12 @@ def write_site(folder: Path, size: float) -> None:
     (folder / "manifest.csv").write_text("\n".join(["path,label,site,sample_rate", *rows]))
 
 
+def apart(work: Callable[..., object], *arguments: object, **options: object) -> None:
+    """In another process, as the peak of a command that we start begins at our own."""
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(work, *arguments, **options).result()
+
+
 def measured(command: list[object], cache: Path) -> tuple[float, float]:
     """A fedfault command's seconds, and its peak in megabytes."""
     line = [Path(sys.executable).with_name("fedfault"), *map(str, command)]
@@ -58,7 +66,7 @@ def main() -> None:
     cut = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     folder, gigabytes = Path(sys.argv[1]), float(sys.argv[2]) if cut > 2 else 5
     if not (folder / "site").exists():
-        write_site(folder / "site", gigabytes * 1e9)
+        apart(write_site, folder / "site", gigabytes * 1e9)
     size = sum(file.stat().st_size for file in (folder / "site").iterdir())
     scratch = folder / f"try-{time.time_ns()}"
     command = ["train", folder / "site/manifest.csv", "--out", scratch / "run"]

@@ -8,11 +8,11 @@ Recipes with rounds run two, and find the features of `exact` in the cache.
 import sys
 from pathlib import Path
 
-from memory import measured
+from memory import apart, measured
 
 from fedfault.signals.synthetic import MACHINES
 from fedfault.signals.synthetic.plants import write_plants
-from fedfault.strategies.recipe import read_recipe, shipped_recipes
+from fedfault.strategies.recipe import read_recipe, resolve, shipped_recipes
 
 SIZES = {"small": (8, 2), "ten times": (8, 20), "100 sites": (100, 2)}  # sites, seconds a file
 
@@ -33,7 +33,7 @@ def commands(data: Path, out: Path) -> dict[str, list[object]]:
         "export": ["export", run],
     }
     for name in sorted(set(shipped_recipes()) - {"default", "blend"}):
-        rounds = ["--set", "rounds=2"] * ("rounds" in read_recipe(name))
+        rounds = ["--set", "rounds=2"] * (resolve(read_recipe(name), [], name).rounds > 2)
         lines[name] = ["train", history, "--out", out / name, "--strategy", name, *rounds]
     return lines
 
@@ -41,7 +41,7 @@ def commands(data: Path, out: Path) -> dict[str, list[object]]:
 def main(folder: Path, names: list[str]) -> None:
     for size, (sites, seconds) in SIZES.items():
         if not (folder / size).exists():
-            write_plants(folder / size, MACHINES["bearing"], plants=sites, seconds=seconds)
+            apart(write_plants, folder / size, MACHINES["bearing"], plants=sites, seconds=seconds)
     out = folder / f"try-{len(list(folder.iterdir()))}"
     lines = {size: commands(folder / size, out / size) for size in SIZES}
     print(f"{'':14}", *(f"{size:>17}" for size in SIZES))

@@ -14,7 +14,7 @@ from nptdms import ChannelObject, TdmsWriter
 import fedfault
 from fedfault import InputError
 from fedfault.signals.channels import align
-from fedfault.signals.readers import spool
+from fedfault.signals.readers import open_recording, spool
 from fedfault.signals.readers.fields import entries_in, stated_timing
 from tests.helpers import read_all
 from tests.signals import writers
@@ -141,10 +141,12 @@ def test_two_sheets_of_samples_need_a_choice(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tdms", "a.parquet"])
-def test_what_does_not_fit_in_memory_reads_the_same_from_disk(tmp_path, monkeypatch, name):
+@pytest.mark.parametrize("kind", ["f8", "f4", "i2"])
+def test_what_does_not_fit_in_memory_reads_the_same_from_disk(tmp_path, monkeypatch, name, kind):
     monkeypatch.setattr(spool, "_IN_MEMORY", 1000)
-    WRITERS[name](tmp_path / name, X)
-    np.testing.assert_allclose(read_all(tmp_path / name)[1].T, X)
+    WRITERS[name](tmp_path / name, x := (100 * X).astype(kind))
+    with open_recording(tmp_path / name) as recording:
+        np.testing.assert_allclose(recording.load(7, len(x)).T, x[7:], rtol=1e-6)
 
 
 def test_files_beyond_a_limit_are_refused_before_they_are_read(tmp_path):

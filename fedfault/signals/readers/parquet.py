@@ -50,6 +50,8 @@ def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording
                 if _is_time(values.type):  # from the first, or a float would lose nanoseconds
                     ticks = np.asarray(values.view(f"int{values.type.bit_width}"))
                     series.append(ticks - origins.setdefault(name, ticks[0]))
+                elif types.is_floating(values.type):
+                    series.append(np.asarray(values))
                 else:
                     series.append(np.asarray(values.cast(pyarrow.float64(), safe=False)))
         stated = {key.decode(): value for key, value in (file.metadata.metadata or {}).items()}

@@ -5,13 +5,18 @@ from bisect import bisect_right
 from contextlib import ExitStack
 from functools import cached_property
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from fedfault.codec import Array
 
 _IN_MEMORY = 96 * 2**20  # bytes
+
+
+class Stored(NamedTuple):
+    place: int
+    kind: np.dtype  # the file's own, which may be a quarter as wide as a double
 
 
 class Spool:
@@ -22,22 +27,22 @@ class Spool:
     def _file(self) -> IO[bytes]:
         return self._resources.enter_context(TemporaryFile(buffering=0))
 
-    def keep(self, values: Array) -> Array | int:
-        """The values themselves, or their place on disk."""
+    def keep(self, values: Array) -> Array | Stored:
         self._room -= values.nbytes
         if self._room >= 0:
             return values
         place = self._file.tell()
         values.tofile(self._file)
-        return place
+        return Stored(place, values.dtype)
 
-    def read(self, piece: Array | int, start: int, stop: int) -> Array:
-        if isinstance(piece, int):
-            self._file.seek(piece + 8 * start)
-            values = np.fromfile(self._file, np.float64, stop - start)
+    def read(self, piece: Array | Stored, start: int, stop: int) -> Array:
+        if isinstance(piece, Stored):
+            self._file.seek(piece.place + piece.kind.itemsize * start)
+            values = np.fromfile(self._file, piece.kind, stop - start)
             self._file.seek(0, os.SEEK_END)
-            return values
-        return piece[start:stop]
+        else:
+            values = piece[start:stop]
+        return values.astype(np.float64, copy=False)
 
 
 class Series:
@@ -45,13 +50,13 @@ class Series:
 
     def __init__(self, spool: Spool) -> None:
         self._spool, self._starts = spool, [0]
-        self._pieces: list[Array | int] = []
+        self._pieces: list[Array | Stored] = []
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def append(self, values: Array) -> None:
-        self._pieces.append(self._spool.keep(np.ascontiguousarray(values, np.float64)))
+        self._pieces.append(self._spool.keep(np.ascontiguousarray(values)))
         self._starts.append(len(self) + len(values))
 
     def load(self, start: int, stop: int) -> list[Array]:

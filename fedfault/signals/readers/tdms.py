@@ -64,7 +64,7 @@ def _column(
 
     @cache
     def series() -> Series:
-        series, origin = Series(spool), channel[0]
+        series, origin = Series(spool), channel[0] if stamps else None  # indexing keeps a chunk
         for chunk in channel.data_chunks():
             series.append((chunk[:] - origin) / np.timedelta64(1, "s") if stamps else chunk[:])
         if len(series) != len(channel):
