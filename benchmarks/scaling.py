@@ -35,6 +35,7 @@ def commands(data: Path, out: Path) -> dict[str, list[object]]:
     for name in sorted(set(shipped_recipes()) - {"default", "blend"}):
         rounds = ["--set", "rounds=2"] * (resolve(read_recipe(name), [], name).rounds > 2)
         lines[name] = ["train", history, "--out", out / name, "--strategy", name, *rounds]
+    lines["paper-b"] += ["--set", "local_epochs=2"]  # of 100, with no cap on its steps
     return lines
 
 

@@ -24,16 +24,19 @@ _ONE_THREAD_VALUES = 4096  # up to this size of input, threads cost more than th
 _NEVER = -1e6  # the score of a class that was not shown; weights must stay finite
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, light: bool) -> torch.device:
+    """A `light` network's steps take longer to launch on a GPU than to compute on the CPU."""
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError("The recipe's device is cuda, but torch finds no GPU. Set device=auto.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    if name == "auto":
+        name = "cuda" if not light and torch.cuda.is_available() else "cpu"
+    return torch.device(name)
 
 
 class FlatNetwork:
     def __init__(self, architecture: Architecture, device: str, seed: int = 0) -> None:
         self.architecture = architecture
-        self.device = choose_device(device)
+        self.device = choose_device(device, self._light)
         with self.repeatable(seed):  # built on the CPU, so it starts the same on every device
             self.module = build(architecture).to(self.device)
         layers = [layer for layer in self.module.parameters() if layer.requires_grad]
@@ -112,13 +115,17 @@ class FlatNetwork:
     @contextmanager
     def epoch(self, seed: int) -> Iterator[None]:
         """Our own networks draw no random numbers, so small ones can train side by side."""
-        ours = not is_import_path(self.architecture.name)
-        if turns.taken() and ours and self._small and self.device.type == "cpu":
+        if turns.taken() and self._light and self.device.type == "cpu":
             with self._threads(), turns.overlapping():
                 yield
         else:
             with self.repeatable(seed):
                 yield
+
+    @property
+    def _light(self) -> bool:
+        """One of our own networks on a small input. A plug-in may be of any size."""
+        return self._small and not is_import_path(self.architecture.name)
 
     @property
     def _small(self) -> bool:

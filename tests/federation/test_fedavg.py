@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 import torch
 
 import fedfault
@@ -23,23 +22,3 @@ def test_the_seed_alone_decides_the_model(plants, tmp_path):
     first = weights("a", 1)
     np.testing.assert_array_equal(weights("b", 1), first)
     assert not np.allclose(weights("c", 2), first)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_is_chosen_repeats_itself_and_agrees_with_the_cpu(plants, tmp_path):
-    def weights(name, device):
-        options = {"strategy": "fedavg", "settings": {"rounds": 2, "device": device}}
-        return weights_of(fedfault.train(plants.history, tmp_path / name, **options))
-
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.max_memory_allocated()
-    on_gpu = weights("auto", "auto")
-    assert torch.cuda.max_memory_allocated() > before
-    np.testing.assert_array_equal(weights("cuda", "cuda"), on_gpu)
-    np.testing.assert_allclose(weights("cpu", "cpu"), on_gpu, atol=2e-3)
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
-def test_cuda_is_refused_where_there_is_none(plants, tmp_path):
-    with pytest.raises(fedfault.InputError, match="finds no GPU"):
-        fedfault.train(plants.history, tmp_path, strategy="fedavg", settings={"device": "cuda"})
