@@ -1,8 +1,8 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile -t fedfault .
 #   docker build -f docker/Dockerfile -t fedfault:cuda --build-arg VARIANT=cuda .
-# The base image must be Debian or Ubuntu, with Python 3.11 or newer.
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+# The base image must be Debian or Ubuntu, with Python 3.14.
+ARG BASE_IMAGE=python:3.14-slim-trixie
 ARG VARIANT=cpu
 
 FROM ${BASE_IMAGE} AS source
@@ -13,7 +13,7 @@ COPY . /source
 FROM source AS cpu
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 # XGBoost brings NVIDIA's NCCL, which it loads only to train on several GPUs.
-RUN pip install --index-url "$TORCH_INDEX" 'torch>=2.6,<3' \
+RUN pip install --index-url "$TORCH_INDEX" 'torch>=2.13,<3' \
     && pip install /source \
     && rm -rf /opt/fedfault/lib/python3*/site-packages/nvidia*
 

@@ -5,15 +5,11 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from fedfault import progress
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _MAX_THREADS = 4  # each holds a block of samples, or a whole MAT file
 
@@ -31,10 +27,12 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def each(work: Callable[[T], R], items: Collection[T], description: str, threaded: bool) -> list[R]:
+def each[T, R](
+    work: Callable[[T], R], items: Collection[T], description: str, threaded: bool
+) -> list[R]:
     """The results in order. Of several errors, the first item's is raised."""
     with one_blas_thread(), progress.bar(description, len(items)) as set_done:
-        pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1))
+        pool = ThreadPoolExecutor(min(_MAX_THREADS, os.process_cpu_count() or 1))
         results: list[R] = []
         try:
             for result in (pool.map if threaded else map)(work, items):

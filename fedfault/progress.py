@@ -3,12 +3,9 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-
-T = TypeVar("T")
 
 _display: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
@@ -48,7 +45,7 @@ def stage(description: str) -> AbstractContextManager[object]:
     return bar(description, None)
 
 
-def track(items: Collection[T], description: str) -> Iterator[T]:
+def track[T](items: Collection[T], description: str) -> Iterator[T]:
     with bar(description, len(items)) as set_done:
         for done, item in enumerate(items, 1):
             yield item

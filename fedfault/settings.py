@@ -2,14 +2,12 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from fedfault.errors import InputError, suggest
 from fedfault.spreadsheet import text_of
-
-M = TypeVar("M", bound=BaseModel)
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries recipes and templates inside the package; a checkout and an app bundle, beside it.
@@ -24,7 +22,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: not valid TOML: {error}. Correct that line.") from error
 
 
-def read_settings(path: Path, kind: type[M]) -> M:
+def read_settings[M: BaseModel](path: Path, kind: type[M]) -> M:
     try:
         return kind.model_validate(read_toml(path))
     except ValidationError as error:

@@ -6,12 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from threading import Lock
-from typing import TypeVar
 
 from fedfault import parallel
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @dataclass
@@ -28,7 +24,7 @@ class _Turns:
 _turns: ContextVar[_Turns | None] = ContextVar("turns", default=None)
 
 
-def in_turns(work: Callable[[T], R], items: Collection[T], description: str) -> list[R]:
+def in_turns[T, R](work: Callable[[T], R], items: Collection[T], description: str) -> list[R]:
     turns, context = _Turns(), copy_context()
     context.run(_turns.set, turns)
 

@@ -13,7 +13,7 @@ from fedfault import turns
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr("os.process_cpu_count", lambda: 2)
 
 
 def test_only_marked_work_overlaps():

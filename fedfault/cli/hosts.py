@@ -53,7 +53,7 @@ def approve(
     """Show an app bundle's hash, and let this node run it."""
     from fedfault.cli import host_tables
 
-    def confirm(found: "Bundle") -> bool:
+    def confirm(found: Bundle) -> bool:
         host_tables.show_bundle(found)
         return yes or typer.confirm("Approve it?", abort=True)
 

@@ -99,7 +99,7 @@ def _gains(site: SiteMetrics) -> str:
     return ", ".join(shown) + rest or "none"
 
 
-def show_demo(demo: "Demo") -> None:
+def show_demo(demo: Demo) -> None:
     say("All recordings in this demo are synthetic.", "bold")
     show_run(demo.run)
     say()
@@ -115,7 +115,7 @@ def show_demo(demo: "Demo") -> None:
     say(f"Report: {demo.migration.path / 'report.html'}")
 
 
-def show_study(study: "Study") -> None:
+def show_study(study: Study) -> None:
     say(study.document.headline, "bold")
     for section in study.document.sections:
         if section.on_terminal and section.table:

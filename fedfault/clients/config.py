@@ -107,7 +107,7 @@ class SiteConfig:
     pooled: bool  # a baseline in simulation: this one node holds every site's rows
 
     @classmethod
-    def of(cls, node_config: UserConfig, pooled: bool) -> "SiteConfig":
+    def of(cls, node_config: UserConfig, pooled: bool) -> SiteConfig:
         manifest, anchor = node_config.get("manifest"), str(node_config.get("anchor", ""))
         simulation, partition = own_setting(node_config, "simulation-manifest"), None
         queues = tuple(

@@ -27,7 +27,7 @@ class Policy(Payload):
     mask: Mask = "sums"
 
     @classmethod
-    def of(cls, node_config: UserConfig, simulated: bool) -> "Policy":
+    def of(cls, node_config: UserConfig, simulated: bool) -> Policy:
         """The file that the node's configuration names, or the defaults."""
         # In a simulation one person holds all the data.
         free = {"strategies": [*STRATEGIES], "plugins": None, "by_name": True, "mask": "none"}
@@ -40,7 +40,7 @@ class Policy(Payload):
         return cls.model_validate((free if simulated else {}) | given)
 
     @classmethod
-    def read(cls, file: Path) -> "Policy":
+    def read(cls, file: Path) -> Policy:
         policy = read_settings(file, cls)
         for name in set(policy.strategies) - STRATEGIES.keys():
             raise InputError(f"{file}: there is no strategy '{name}'. {suggest(name, STRATEGIES)}")

@@ -22,7 +22,7 @@ class Bundle:
     content: bytes
 
     @classmethod
-    def read(cls, file: Path) -> "Bundle":
+    def read(cls, file: Path) -> Bundle:
         if not zipfile.is_zipfile(content := BytesIO(file.read_bytes())):
             raise InputError(
                 f"{file}: not an app bundle. Give a .fab file, as `flwr build` writes."

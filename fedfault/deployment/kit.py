@@ -40,7 +40,7 @@ class Kit:
     def is_cloud(self) -> bool:
         return self.settings.role == "cloud"
 
-    def require(self, *, cloud: bool) -> "Kit":
+    def require(self, *, cloud: bool) -> Kit:
         if self.is_cloud != cloud:
             wanted = "the cloud's" if cloud else "a site's or an anchor's"
             raise InputError(f"{self.path}: is the kit of {self.settings.name}. Give {wanted}.")

@@ -38,7 +38,7 @@ class RunStatus(Payload):
     notes: list[str] = []  # who was left out, and what befell nodes
 
     @classmethod
-    def of(cls, run: Submitted) -> "RunStatus":
+    def of(cls, run: Submitted) -> RunStatus:
         found = cls(folder=run.out, status=run.status, details=run.details)
         folder = RunFolder(Path(run.out))
         with suppress(InputError, OSError, IndexError):  # it may not have come so far

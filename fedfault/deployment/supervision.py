@@ -34,7 +34,7 @@ class Serving(Payload):
     ready: bool = False
 
     @classmethod
-    def of(cls, kit: Kit) -> "Serving":
+    def of(cls, kit: Kit) -> Serving:
         with suppress(FileNotFoundError, ValueError):
             return cls.model_validate_json((kit.state / "serving.json").read_bytes())
         return cls()
@@ -83,7 +83,7 @@ class Supervisor:
     @contextmanager
     def program(
         self, command: Sequence[str], environment: Mapping[str, str], hear: Callable[[str], None]
-    ) -> Iterator["subprocess.Popen[str]"]:
+    ) -> Iterator[subprocess.Popen[str]]:
         """`hear` gets each line that it writes."""
         process = subprocess.Popen(
             command,
@@ -110,7 +110,7 @@ class Supervisor:
             _stop(process)
 
 
-def _stop(process: "subprocess.Popen[str]") -> None:
+def _stop(process: subprocess.Popen[str]) -> None:
     family = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
     process.terminate()
     with suppress(subprocess.TimeoutExpired):

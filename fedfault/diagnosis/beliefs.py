@@ -42,7 +42,7 @@ class Beliefs(Sums):
     spans: Array  # (classes, 4): summed over a class's windows, the interval of that class
 
     @classmethod
-    def of(cls, sampled: Array, labels: Array) -> "Beliefs":
+    def of(cls, sampled: Array, labels: Array) -> Beliefs:
         """`sampled` has scores of (windows, draws, classes)."""
         classes, spans = sampled.shape[2], intervals(probabilities(sampled, 1))
         chance = spans[..., 0].clip(1e-9, 1 - 1e-9)
@@ -53,7 +53,7 @@ class Beliefs(Sums):
         return beliefs
 
     @classmethod
-    def empty(cls, classes: int) -> "Beliefs":
+    def empty(cls, classes: int) -> Beliefs:
         odds = np.zeros((classes, 2, len(_LOG_ODDS_EDGES) + 1), np.int64)
         return cls(odds=odds, spans=np.zeros((classes, len(Interval.model_fields))))
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from fedfault.codec import Payload
 from fedfault.diagnosis.metrics import Metrics
@@ -14,8 +14,6 @@ from fedfault.storage import require_empty, write_atomically
 
 RUN_FORMAT = 2  # covers every file in the folder. 1 only lacks keys, and is read as it is
 AGREEMENT = "agreement.safetensors"
-
-T = TypeVar("T")
 
 
 class RunRecord(Payload):
@@ -70,7 +68,7 @@ class RunFolder:
         """Where simulated sites keep their state, so that the folder holds all that resumes it."""
         return self.path / "sites"
 
-    def of_member(self, number: int) -> "RunFolder":
+    def of_member(self, number: int) -> RunFolder:
         """Where a member's checkpoints are; the first is number 1."""
         return RunFolder(self.path / "members" / str(number)) if number > 1 else self
 
@@ -78,10 +76,10 @@ class RunFolder:
         """Oldest first."""
         return sorted(self.path.glob("checkpoints/round-*.safetensors"))
 
-    def read_checkpoint(self, file: Path, parse: Callable[[bytes], T]) -> T:
+    def read_checkpoint[T](self, file: Path, parse: Callable[[bytes], T]) -> T:
         return self._read(file.relative_to(self.path), parse, "Delete it to resume from before it.")
 
-    def agreement(self, parse: Callable[[bytes], T]) -> T | None:
+    def agreement[T](self, parse: Callable[[bytes], T]) -> T | None:
         """Of a run under masks, which is bound to it even before its first checkpoint."""
         return self._read(AGREEMENT, parse) if (self.path / AGREEMENT).exists() else None
 
@@ -109,7 +107,7 @@ class RunFolder:
             )
         return RunRecord.model_validate(stated)
 
-    def _read(
+    def _read[T](
         self, name: str | Path, parse: Callable[[bytes], T], mend: str = "Copy the run again."
     ) -> T:
         try:

@@ -35,7 +35,7 @@ class Scores(Payload):
     per_class: dict[str, ClassScore]
 
     @classmethod
-    def of(cls, confusion: Array, classes: Sequence[str]) -> "Scores":
+    def of(cls, confusion: Array, classes: Sequence[str]) -> Scores:
         hits, support, f1 = confusion.diagonal(), confusion.sum(1), f1_by_class(confusion)
         precision = hits / np.maximum(confusion.sum(0), 1)
         return cls(

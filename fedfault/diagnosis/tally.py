@@ -37,7 +37,7 @@ class Tally(Sums):
     distances: Array  # windows per bin of distance from the training data
 
     @classmethod
-    def of(cls, scores: Array, labels: Array, distances: Array | None = None) -> "Tally":
+    def of(cls, scores: Array, labels: Array, distances: Array | None = None) -> Tally:
         """`scores` are (windows, classes) or, of a Bayesian model, (windows, draws, classes)."""
         drawn, classes = scores if scores.ndim == 3 else scores[:, None], scores.shape[-1]
         guess, brier, reliability = probabilities(drawn, 1).mean(1).argmax(1), [], []
@@ -54,7 +54,7 @@ class Tally(Sums):
         )
 
     @classmethod
-    def empty(cls, classes: int) -> "Tally":
+    def empty(cls, classes: int) -> Tally:
         return cls.of(np.zeros((0, classes)), np.zeros(0, np.int64))
 
     @property

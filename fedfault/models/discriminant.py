@@ -19,7 +19,7 @@ class ClassSums(Sums):
     products: Array  # (features, features)
 
     @classmethod
-    def of(cls, chunks: Iterable[tuple[Array, Array]], classes: int, size: int) -> "ClassSums":
+    def of(cls, chunks: Iterable[tuple[Array, Array]], classes: int, size: int) -> ClassSums:
         counts, totals = np.zeros(classes, np.int64), np.zeros((classes, size))
         products = np.zeros((size, size))
         for features, labels in chunks:
@@ -35,7 +35,7 @@ class ClassSums(Sums):
             self.totals / np.maximum(self.counts, 1)[:, None] * (self.counts > 0)[:, None]
         )
 
-    def of_columns(self, columns: Array) -> "ClassSums":
+    def of_columns(self, columns: Array) -> ClassSums:
         products = self.products.take(columns, 0).take(columns, 1)
         return ClassSums(counts=self.counts, totals=self.totals[:, columns], products=products)
 
@@ -58,7 +58,7 @@ class Discriminant(Linear):
     whitener: Array  # maps features to where each class is a unit sphere
 
     @classmethod
-    def fit(cls, sums: ClassSums, shrinkage: float) -> "Discriminant":
+    def fit(cls, sums: ClassSums, shrinkage: float) -> Discriminant:
         means, deviation, covariance = _standardised(sums, shrinkage)
         whitener = np.linalg.inv(np.linalg.cholesky(covariance)) / deviation
         centres = means @ whitener.T

@@ -24,9 +24,7 @@ class LogitMoments(Sums):
     products: Array  # (classes, logits, logits)
 
     @classmethod
-    def of(
-        cls, chunks: Iterable[tuple[Array, Array]], members: int, classes: int
-    ) -> "LogitMoments":
+    def of(cls, chunks: Iterable[tuple[Array, Array]], members: int, classes: int) -> LogitMoments:
         empty = {name: np.zeros(shape) for name, shape in cls.shapes(members, classes).items()}
         moments = cls(**empty)
         for logits, labels in chunks:
@@ -42,7 +40,7 @@ class LogitMoments(Sums):
         size = members * classes
         return {"counts": (classes,), "totals": (classes, size), "products": (classes, size, size)}
 
-    def only(self, classes: Array) -> "LogitMoments":
+    def only(self, classes: Array) -> LogitMoments:
         return LogitMoments(**{name: (values.T * classes).T for name, values in self})
 
     def draws(self, random: np.random.Generator, widen: bool) -> tuple[Array, Array]:

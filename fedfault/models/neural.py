@@ -58,7 +58,7 @@ class Network(Payload):
     weights: Weights
 
     @cached_property
-    def flat(self) -> "FlatNetwork":
+    def flat(self) -> FlatNetwork:
         from fedfault.models.flat_network import FlatNetwork
 
         return FlatNetwork(self.architecture, "cpu").load(self.weights)

@@ -18,7 +18,7 @@ class SiteNetworks(Payload):
     kind: Literal["site_networks"] = "site_networks"
     networks: dict[str, Annotated[Network | Posterior, Field(discriminator="kind")]]
 
-    def at(self, site: str) -> "Network | Posterior | SiteNetworks":
+    def at(self, site: str) -> Network | Posterior | SiteNetworks:
         return self.networks.get(spelling_key(site), self)
 
     def scores(self, features: Array) -> Array:

@@ -25,7 +25,7 @@ class Member(Payload):
     columns: Array | None  # of the features, where it reads only some
     classifier: Annotated[Single, Field(discriminator="kind")]
 
-    def at(self, site: str) -> "Member":
+    def at(self, site: str) -> Member:
         """Where it has a network per site, with that site's."""
         if not isinstance(self.classifier, SiteNetworks):
             return self

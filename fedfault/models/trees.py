@@ -32,7 +32,7 @@ class Forest(Payload):
     chances: Array
 
     @classmethod
-    def of(cls, forest: Any) -> "Forest":
+    def of(cls, forest: Any) -> Forest:
         trees = [estimator.tree_ for estimator in forest.estimators_]
         roots = np.cumsum([0] + [tree.node_count for tree in trees[:-1]])
         children = []
@@ -63,7 +63,7 @@ class Trees(Payload):
     content: Array  # bytes
 
     @classmethod
-    def fit(cls, name: str, features: Array, labels: Array, classes: int, seed: int) -> "Trees":
+    def fit(cls, name: str, features: Array, labels: Array, classes: int, seed: int) -> Trees:
         shown, labels = np.unique(labels, return_inverse=True)
         content = _fit(name, _table(features), labels, len(shown), seed % 2**31)
         return cls(

@@ -29,7 +29,7 @@ class Drift(Payload):
     uncompared: list[str] = []  # labels that the reference lacks, or has too little of
 
     @classmethod
-    def of(cls, shift: Shift, plan: Plan, names: Sequence[str]) -> "Drift":
+    def of(cls, shift: Shift, plan: Plan, names: Sequence[str]) -> Drift:
         by_channel = overall(shift.by_feature, 1)
         moved = [n for n in np.argsort(-by_channel) if by_channel[n] > shift.threshold]
         return cls(

@@ -65,7 +65,7 @@ class FlowerHost:
         }
 
     @contextmanager
-    def program(self, *command: str) -> Iterator["subprocess.Popen[bytes]"]:
+    def program(self, *command: str) -> Iterator[subprocess.Popen[bytes]]:
         """Run a program for the length of the block, then end it and all that it started."""
         with (self.home / f"{command[0]}.log").open("ab") as log:
             process = subprocess.Popen(
@@ -79,7 +79,7 @@ class FlowerHost:
             process.wait()
 
     @contextmanager
-    def superlink(self, *options: str) -> Iterator["subprocess.Popen[bytes]"]:
+    def superlink(self, *options: str) -> Iterator[subprocess.Popen[bytes]]:
         address = ("--host", "127.0.0.1", "--port", str(self.port))
         with self.program("flower-superlink", "--insecure", *address, *options) as process:
             deadline = time.monotonic() + _START_SECONDS

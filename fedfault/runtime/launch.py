@@ -51,7 +51,7 @@ def launch(
         )
         try:
             _ENGINES[engine](simulation)
-        except (InputError, RunError):
+        except InputError, RunError:
             if simulation.error_file.exists():
                 raise InputError(simulation.error_file.read_text(encoding="utf-8")) from None
             raise

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from flwr.app import Error, Message, RecordDict
 from flwr.serverapp import Grid
@@ -19,8 +19,6 @@ from fedfault.signals.manifest import spelling_key
 from fedfault.signals.spread import Spread
 from fedfault.strategies.payloads import SiteError, WeightSums, carries, carrying, unpacked
 from fedfault.strategies.terms import Terms
-
-P = TypeVar("P", bound=Payload)
 
 POLL_SECONDS = 0.05  # Flower's own `send_and_receive` sleeps for 3 s between polls
 _NODE_UNAVAILABLE = 5  # Flower's error code
@@ -226,7 +224,9 @@ class Federation(BareGrid):
                 return [replies.get(key) for key in ids]
             time.sleep(POLL_SECONDS)
 
-    def ask(self, nodes: list[int], topic: str, question: Payload, answer: type[P]) -> dict[int, P]:
+    def ask[P: Payload](
+        self, nodes: list[int], topic: str, question: Payload, answer: type[P]
+    ) -> dict[int, P]:
         content = carrying(question)
         replies = self.send_and_receive(Message(content, node, f"query.{topic}") for node in nodes)
         return {
@@ -254,7 +254,7 @@ def _error_in(reply: Message | None, flaw: Callable[[RecordDict], str | None]) -
         return Error(SiteError.CRASH, "it went offline") if offline else reply.error
     try:
         reason = flaw(reply.content)
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         reason = "its reply is malformed"
     return Error(SiteError.CRASH, reason) if reason else None
 

@@ -76,12 +76,12 @@ class Job:
         )
 
     @classmethod
-    def of(cls, config: UserConfig) -> "Job":
+    def of(cls, config: UserConfig) -> Job:
         """Checks all that can be checked without a site. What is not given is "", -1 or 0."""
         return replace(cls._of(config), without=shlex.split(str(config.get("without", ""))))
 
     @classmethod
-    def _of(cls, config: UserConfig) -> "Job":
+    def _of(cls, config: UserConfig) -> Job:
         out = Path(str(config["out"]))
         if not out.is_absolute():
             raise InputError('Give the run\'s folder as an absolute path: out="/path/to/run".')

@@ -26,7 +26,7 @@ class Centres(Payload):
     deviation: Array  # (values,), within a class
 
     @classmethod
-    def of(cls, by_class: ClassTotals, squares: Array) -> "Centres":
+    def of(cls, by_class: ClassTotals, squares: Array) -> Centres:
         count, known = by_class.counts.sum(), by_class.counts > 0
         whole = squares / count - (by_class.totals.sum(0) / count) ** 2
         varies = whole > 1e-12 * squares / count

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,12 +19,10 @@ from fedfault.signals.plan import MIN_WINDOW, Plan
 from fedfault.signals.recording import BLOCK_VALUES, Header, Recording
 from fedfault.signals.resampling import ratio_of, resampled
 
-R = TypeVar("R")
-
 _LARGE_FILE = 2**18  # bytes
 
 
-def by_file(
+def by_file[R](
     work: Callable[[Path, tuple[str, ...], list[Row]], Iterable[R]],
     rows: Sequence[Row],
     patterns: Sequence[str],
@@ -60,7 +57,7 @@ class Span:
     stop: int
 
     @classmethod
-    def of(cls, row: Row, header: Header) -> "Span":
+    def of(cls, row: Row, header: Header) -> Span:
         rate = row.sample_rate or header.sample_rate
         if rate is None:
             raise InputError(
@@ -95,7 +92,7 @@ class Clip:
     ratio: Fraction
 
     @classmethod
-    def of(cls, row: Row, header: Header, plan: Plan) -> "Clip":
+    def of(cls, row: Row, header: Header, plan: Plan) -> Clip:
         positions, gains = align(comparable(header.channels, plan.channels), plan.layout, row.file)
         span = Span.of(row, header)
         if span.sample_rate < 0.9995 * plan.sample_rate:

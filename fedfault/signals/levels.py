@@ -32,7 +32,7 @@ class LevelRange(Payload):
     high: Array
 
     @classmethod
-    def of(cls, counts: Array) -> "LevelRange":
+    def of(cls, counts: Array) -> LevelRange:
         below = counts.cumsum(1) / counts.sum(1, keepdims=True)
         return cls(low=EDGES[(below > 0.002).argmax(1)], high=EDGES[(below >= 1).argmax(1) + 1])
 

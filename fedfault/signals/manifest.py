@@ -52,7 +52,7 @@ class Row:
     queued: bool = field(default=False, repr=False)  # a few windows that `monitor` kept
 
     @classmethod
-    def of_file(cls, file: Path) -> "Row":
+    def of_file(cls, file: Path) -> Row:
         return cls(file, str(file), str(file))
 
 

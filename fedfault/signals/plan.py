@@ -65,7 +65,7 @@ class Plan(SignalSettings):
         """How many of a channel's values are the waveform. Beside other features, it comes last."""
         return self.window if "raw" in self.features else 0
 
-    def reading(self, features: list[FeatureName]) -> "Plan":
+    def reading(self, features: list[FeatureName]) -> Plan:
         """The plan as a model sees it that reads only these features."""
         return self.model_copy(update={"features": features})
 

@@ -18,7 +18,7 @@ class Channel(Payload):
     named: bool = True  # False where the name only counts the position
 
     @classmethod
-    def unnamed(cls, position: int, unit: str | None = None) -> "Channel":
+    def unnamed(cls, position: int, unit: str | None = None) -> Channel:
         return cls(name=f"ch{position + 1}", unit=unit, named=False)
 
 

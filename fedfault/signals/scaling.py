@@ -14,7 +14,7 @@ class Moments(Sums):
     squares: Array
 
     @classmethod
-    def of(cls, features: Array, samples: int = 0) -> "Moments":
+    def of(cls, features: Array, samples: int = 0) -> Moments:
         """Per feature, but per channel for the waveform that the last `samples` values are."""
         values = features.astype(np.float64)
         if samples == values.shape[2]:
@@ -31,7 +31,7 @@ class Scaler(Payload):
     offsets: dict[str, Array] = {}  # with alignment: what each site or condition adds
 
     @classmethod
-    def of(cls, moments: Moments, domains: Mapping[str, ClassTotals]) -> "Scaler":
+    def of(cls, moments: Moments, domains: Mapping[str, ClassTotals]) -> Scaler:
         """`domains` has the sums of each site or condition to align by, if any."""
         mean = moments.values / moments.count
         variance = moments.squares / moments.count - mean**2

@@ -17,7 +17,7 @@ class Sketch(Sums):
     @classmethod
     def of(
         cls, chunks: Iterable[tuple[Array, Array]], classes: int, shape: tuple[int, int]
-    ) -> "Sketch":
+    ) -> Sketch:
         counts = np.zeros(cls.shape(classes, shape), np.int64)
         bands = counts.shape[1] // shape[0]
         places = np.arange(shape[0])[:, None] * bands + np.arange(shape[1]) * bands // shape[1]
@@ -36,7 +36,7 @@ class Sketch(Sums):
         """Which classes it has windows of."""
         return np.asarray(self.counts[:, 0].any(1))
 
-    def distance(self, other: "Sketch") -> float | None:
+    def distance(self, other: Sketch) -> float | None:
         """Wasserstein-1 in standard deviations, averaged over features and shared classes.
 
         Across classes it would measure which faults a site has, and not how its machines run.
@@ -46,10 +46,10 @@ class Sketch(Sums):
         gaps = np.abs(self._shares_below[shared] - other._shares_below[shared])
         return float(_BIN_WIDTH * gaps.sum(-1).mean())
 
-    def distances_from(self, other: "Sketch", label: int) -> Array:
+    def distances_from(self, other: Sketch, label: int) -> Array:
         """From one class of the other sketch to each class of this one."""
         gaps = np.abs(self._shares_below - other._shares_below[label]).sum(-1).mean(-1)
-        return np.where(self.held, _BIN_WIDTH * gaps, np.inf)
+        return np.asarray(np.where(self.held, _BIN_WIDTH * gaps, np.inf))
 
     @cached_property
     def _shares_below(self) -> Array:

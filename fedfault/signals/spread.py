@@ -21,7 +21,7 @@ class ClassTotals(Sums):
     totals: Array  # (classes, features)
 
     @classmethod
-    def of(cls, values: Array, labels: Array, classes: int) -> "ClassTotals":
+    def of(cls, values: Array, labels: Array, classes: int) -> ClassTotals:
         members = np.eye(classes)[labels]
         return cls(counts=members.sum(0), totals=members.T @ values)
 
@@ -33,7 +33,7 @@ class ClassTotals(Sums):
         """Per feature, the sum of squares that the class means account for."""
         return np.asarray((self.totals**2 / np.maximum(self.counts, 1)[:, None]).sum(0))
 
-    def only(self, classes: Array) -> "ClassTotals":
+    def only(self, classes: Array) -> ClassTotals:
         return ClassTotals(counts=self.counts * classes, totals=self.totals * classes[:, None])
 
 
@@ -57,7 +57,7 @@ class Spread(Payload):
     @classmethod
     def of(
         cls, chunks: Iterable[tuple[str, Array, Array]], classes: int, least: float = 0
-    ) -> "Spread":
+    ) -> Spread:
         """From chunks of (condition, values, class numbers)."""
         cells: dict[str, ClassTotals] = {}
         squares = np.zeros(1)
@@ -75,7 +75,7 @@ class Spread(Payload):
             cells=sum(part.groups for part in parts),
         )
 
-    def of_classes(self, kept: Array) -> "Spread":
+    def of_classes(self, kept: Array) -> Spread:
         """Without the classes that no site gave."""
         by_class = ClassTotals(**{name: values[kept] for name, values in self.by_class})
         return self.model_copy(update={"by_class": by_class})

@@ -43,7 +43,7 @@ class WindowTable:
             counts[label] += run.stop - run.start
         return counts
 
-    def by_condition(self) -> dict[str, "WindowTable"]:
+    def by_condition(self) -> dict[str, WindowTable]:
         groups: dict[str, list[Run]] = {}
         for run in self.runs:
             groups.setdefault(run.condition, []).append(run)

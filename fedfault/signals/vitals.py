@@ -17,7 +17,7 @@ class Vitals(Payload):
     mark: Array  # its first samples, much the same in any format, unit and order of channels
 
     @classmethod
-    def of(cls, recording: Recording) -> "Vitals":
+    def of(cls, recording: Recording) -> Vitals:
         samples = recording.header.samples
         length = min(samples, _STRETCH)
         starts = np.unique(np.linspace(0, samples - length, _STRETCHES).astype(int))

@@ -56,7 +56,7 @@ class Assessment(Payload):
         censuses: Sequence[Census],
         results: Sequence[SiteValidation],
         baseline: bool,
-    ) -> "Assessment":
+    ) -> Assessment:
         """`censuses` are those of the sites that took part, and `results` add up to theirs."""
         classes = briefing.classes
         holders = np.array([sum(name in each.windows for each in censuses) for name in classes])

@@ -66,7 +66,7 @@ class FaultStrategy(Strategy):
         """Raise InputError if this strategy cannot follow the recipe."""
 
     @classmethod
-    def at_sites(cls, recipe: Recipe) -> type["FaultStrategy"]:
+    def at_sites(cls, recipe: Recipe) -> type[FaultStrategy]:
         """The strategy by which the sites learn."""
         return cls
 

@@ -45,7 +45,7 @@ class Update:
     content: RecordDict
 
     @classmethod
-    def of(cls, replies: Iterable[Message]) -> list["Update"]:
+    def of(cls, replies: Iterable[Message]) -> list[Update]:
         return [cls(r.metadata.src_node_id, r.content) for r in replies if r.has_content()]
 
     @property

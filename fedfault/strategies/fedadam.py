@@ -15,7 +15,7 @@ from fedfault.strategies.fedavg import FedAvg
 
 class FedAdam(FedAvg):
     def second_moment(self, before: Array, squared_change: Array) -> Array:
-        return self.recipe.beta2 * before + (1 - self.recipe.beta2) * squared_change
+        return np.asarray(self.recipe.beta2 * before + (1 - self.recipe.beta2) * squared_change)
 
     def server_step(
         self, server_round: int, current: Array, mean: Array, updates: Sequence[Update]

@@ -43,11 +43,11 @@ STEPS = "steps"
 
 
 class FedAvg(NeuralStrategy):
-    def correction(self, local: LocalRound, parameters: "Tensor") -> "Tensor | None":
+    def correction(self, local: LocalRound, parameters: Tensor) -> Tensor | None:
         """At a site: what is added to the gradient at every step."""
         return None
 
-    def loss(self, local: LocalRound) -> "Loss":
+    def loss(self, local: LocalRound) -> Loss:
         """At a site: the loss of a batch."""
         return local.loss()
 

@@ -13,5 +13,5 @@ class FedProx(FedAvg):
     def mu(self, local: LocalRound) -> float:
         return self.recipe.mu
 
-    def correction(self, local: LocalRound, parameters: "Tensor") -> "Tensor":
+    def correction(self, local: LocalRound, parameters: Tensor) -> Tensor:
         return self.mu(local) * (parameters - local.start)

@@ -23,12 +23,12 @@ if TYPE_CHECKING:  # torch is imported on use, as the other strategies must star
     from fedfault.models.training import Correction, Loss, Trained
 
 # A study in this process may watch each site's network after every epoch.
-after_epoch: ContextVar[Callable[["LocalRound"], None] | None] = ContextVar("watch", default=None)
+after_epoch: ContextVar[Callable[[LocalRound], None] | None] = ContextVar("watch", default=None)
 
 _CONVERGED = 0.01  # the loss at which a site's own model, trained for comparison, stops
 
 
-def new_network(architecture: Architecture, briefing: Briefing, device: str) -> "FlatNetwork":
+def new_network(architecture: Architecture, briefing: Briefing, device: str) -> FlatNetwork:
     from fedfault.models.flat_network import FlatNetwork
 
     return FlatNetwork(architecture, device, briefing.seed)
@@ -47,7 +47,7 @@ class LocalRound:
         self.steps = 0  # taken so far
         self.watchers: list[Callable[[LocalRound], None]] = [*filter(None, [after_epoch.get()])]
 
-    def loss(self) -> "Loss":
+    def loss(self) -> Loss:
         from fedfault.models import losses
 
         if not self.recipe.distillation:
@@ -55,7 +55,7 @@ class LocalRound:
         teacher = self._new_network().load(self.received)
         return losses.distilled(self.network, self.class_weights, teacher, self.recipe.distillation)
 
-    def train(self, loss: "Loss", correction: "Correction") -> "Trained":
+    def train(self, loss: Loss, correction: Correction) -> Trained:
         from fedfault.models.training import epochs
 
         random, most = self.site.random(self.briefing.seed, self.number), self.recipe.local_epochs
@@ -69,7 +69,7 @@ class LocalRound:
                 break
         return trained
 
-    def train_alone(self) -> "FlatNetwork":
+    def train_alone(self) -> FlatNetwork:
         """The same network from the same start, for as many epochs, without the other sites."""
         from fedfault.models import losses
         from fedfault.models.training import epochs
@@ -87,7 +87,7 @@ class LocalRound:
         return int(self.site.windows.class_counts(TRAIN).sum())
 
     @cached_property
-    def class_weights(self) -> "Tensor | None":
+    def class_weights(self) -> Tensor | None:
         """By the federation's counts, so that all sites minimise parts of one loss."""
         wanted, counts = self.recipe.class_weights, np.array(self.briefing.class_windows)
         if isinstance(wanted, dict):
@@ -96,5 +96,5 @@ class LocalRound:
             return self.network.tensor(np.array(weights))
         return self.network.tensor(counts.mean() / counts) if wanted == "balanced" else None
 
-    def _new_network(self) -> "FlatNetwork":
+    def _new_network(self) -> FlatNetwork:
         return new_network(self.architecture, self.briefing, self.recipe.device)

@@ -116,5 +116,5 @@ class NeuralStrategy(FaultStrategy):
         refit.refit(network, [self._training_sums, *rest], self.recipe.shrinkage)
         return to_record(network.weights())
 
-    def _in_the_cloud(self) -> "FlatNetwork":
+    def _in_the_cloud(self) -> FlatNetwork:
         return new_network(self.architecture, self.briefing, "cpu")

@@ -5,7 +5,6 @@ Nothing here describes a single window or names a file.
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum
-from typing import TypeVar
 
 import numpy as np
 from flwr.app import Array as FlowerArray
@@ -23,8 +22,6 @@ from fedfault.signals.spread import ClassTotals, Spread
 from fedfault.strategies.recipe import Recipe
 from fedfault.strategies.sealing import PublicKeys
 from fedfault.strategies.terms import MIN_GROUP, Mask, Terms
-
-P = TypeVar("P", bound=Payload)
 
 # The names under which Flower's own strategies look for these.
 ARRAYS, CONFIG, METRICS = "arrays", "config", "metrics"
@@ -99,7 +96,7 @@ class Briefing(Payload):
         """The plan as the recipe's own model sees it."""
         return self.plan.reading(self.recipe.features)
 
-    def of_members(self) -> list["Briefing"]:
+    def of_members(self) -> list[Briefing]:
         """Each under an id of its own, so that their state and their envelopes stay apart."""
         return [
             self.model_copy(
@@ -199,7 +196,7 @@ def carries(content: RecordDict, kind: type[Payload]) -> bool:
     return kind.__name__ in content.config_records.get(CONFIG, ())
 
 
-def unpacked(content: RecordDict, kind: type[P]) -> P:
+def unpacked[P: Payload](content: RecordDict, kind: type[P]) -> P:
     data = content.config_records[CONFIG][kind.__name__] if carries(content, kind) else None
     if not isinstance(data, bytes):
         raise ValueError(f"the message carries no {kind.__name__}")

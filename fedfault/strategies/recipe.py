@@ -115,7 +115,7 @@ class Recipe(CommonKeys, Schedule):
         """Whether it is the cloud that aggregates, and not an anchor."""
         return self.strategy not in ("anchors", "specialists")
 
-    def with_members(self) -> list["Recipe"]:
+    def with_members(self) -> list[Recipe]:
         """This recipe, then each further member's. All see the same windows and the same split."""
         own, recipes = self.model_dump(exclude_none=True), [self]
         shared = {key: own[key] for key in own.keys() & _SHARED_BY_MEMBERS}

@@ -13,18 +13,18 @@ if TYPE_CHECKING:
     from fedfault.models.flat_network import FlatNetwork
 
 
-def embedding_sums(network: "FlatNetwork", site: Site, roles: Collection[Role]) -> ClassSums:
+def embedding_sums(network: FlatNetwork, site: Site, roles: Collection[Role]) -> ClassSums:
     chunks = ((network.embeddings(each), labels) for each, labels in site.windows.chunks(roles))
     return ClassSums.of(chunks, network.head.out_features, network.head.in_features)
 
 
-def held_out_sums(network: "FlatNetwork", site: Site) -> ClassSums:
+def held_out_sums(network: FlatNetwork, site: Site) -> ClassSums:
     """For the final fit after validation, unless a class has too few windows to be summed."""
     sums = embedding_sums(network, site, (Role.HELD_OUT, Role.GAP))
     return sums if (sums.counts[sums.counts > 0] >= site.min_windows).all() else sums - sums
 
 
-def refit(network: "FlatNetwork", parts: Sequence[ClassSums], shrinkage: float) -> ClassSums:
+def refit(network: FlatNetwork, parts: Sequence[ClassSums], shrinkage: float) -> ClassSums:
     """Fit the last layer to the sums of these parts, and return their total."""
     shapes = ClassSums.shapes(network.head.out_features, network.head.in_features)
     for part in parts:

@@ -60,7 +60,7 @@ class Scaffold(FedAvg):
         self._drift: Tensor | None = None
         return super().train_at_site(site, content)
 
-    def correction(self, local: LocalRound, parameters: "Tensor") -> "Tensor":
+    def correction(self, local: LocalRound, parameters: Tensor) -> Tensor:
         if self._drift is None:
             self._drift = local.network.tensor(self._cloud.values - self._own)
         return self._drift

@@ -6,7 +6,6 @@ opens only for its recipient, in its run and round, and for its purpose.
 
 from hashlib import sha256
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from cryptography.exceptions import InvalidSignature, InvalidTag
@@ -21,8 +20,6 @@ from flwr.common.secure_aggregation.crypto.symmetric_encryption import generate_
 from fedfault.codec import Array, Payload
 from fedfault.errors import InputError, Refusal
 from fedfault.storage import write_atomically
-
-P = TypeVar("P", bound=Payload)
 
 KEY_FORMAT = 1
 _SUITE = Suite(KEM.X25519, KDF.HKDF_SHA256, AEAD.AES_256_GCM)
@@ -62,7 +59,7 @@ class Keys(Payload):
     masking: str
 
     @classmethod
-    def new(cls) -> "Keys":
+    def new(cls) -> Keys:
         return cls(
             sealing=X25519PrivateKey.generate().private_bytes_raw().hex(),
             signing=Ed25519PrivateKey.generate().private_bytes_raw().hex(),
@@ -70,7 +67,7 @@ class Keys(Payload):
         )
 
     @classmethod
-    def kept_in(cls, file: Path) -> "Keys":
+    def kept_in(cls, file: Path) -> Keys:
         """Made on first use, and readable by their owner only."""
         if not file.exists():
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -109,7 +106,9 @@ class Keys(Payload):
             signature=self._signing().sign(_signed(address, ciphertext)).hex(),
         )
 
-    def open(self, envelope: Envelope, expected: Address, sender: PublicKeys, kind: type[P]) -> P:
+    def open[P: Payload](
+        self, envelope: Envelope, expected: Address, sender: PublicKeys, kind: type[P]
+    ) -> P:
         """`expected` is what the recipient knows, not what the envelope claims."""
         if wrong := [name for name, value in expected if value != getattr(envelope.address, name)]:
             raise Refusal(f"its sealed payload names another {wrong[0]}")
@@ -119,7 +118,7 @@ class Keys(Payload):
             key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(sender.signing))
             key.verify(bytes.fromhex(envelope.signature), _signed(expected, ciphertext))
             return kind.from_bytes(_SUITE.decrypt(ciphertext, self._sealing(), expected.context()))
-        except (InvalidSignature, InvalidTag, ValueError):
+        except InvalidSignature, InvalidTag, ValueError:
             raise Refusal("its sealed payload was altered, or made with other keys") from None
 
     def _sealing(self) -> X25519PrivateKey:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 from zlib import crc32
 
 import numpy as np
@@ -18,8 +18,6 @@ from fedfault.signals.table import HELD_OUT, Run, WindowTable
 from fedfault.storage import write_atomically
 from fedfault.strategies.roster import PinnedKeys, Roster
 from fedfault.strategies.sealing import Keys
-
-P = TypeVar("P", bound=Payload)
 
 STATE_FORMAT = 1
 
@@ -50,14 +48,14 @@ class Node:
         for number in [number for number in self.saved_rounds() if number < based_on][:-1]:
             self._file(number).unlink()
 
-    def load(self, server_round: int, kind: type[P]) -> P:
+    def load[P: Payload](self, server_round: int, kind: type[P]) -> P:
         return _read(self._file(server_round), kind)
 
     def remember(self, topic: str, state: Payload) -> None:
         """Keep state that belongs to no round."""
         write_atomically(self._note(topic), state.to_bytes())
 
-    def recall(self, topic: str, kind: type[P]) -> P | None:
+    def recall[P: Payload](self, topic: str, kind: type[P]) -> P | None:
         return _read(self._note(topic), kind) if self._note(topic).exists() else None
 
     def _note(self, topic: str) -> Path:
@@ -67,7 +65,7 @@ class Node:
         return self.folder / f"v{STATE_FORMAT}-round-{server_round:05}.safetensors"
 
 
-def _read(file: Path, kind: type[P]) -> P:
+def _read[P: Payload](file: Path, kind: type[P]) -> P:
     try:
         return kind.from_bytes(file.read_bytes())
     except (FileNotFoundError, ValueError) as error:

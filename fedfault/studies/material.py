@@ -34,7 +34,7 @@ class Stretch:
         rate = self.source.clip.span.sample_rate
         return replace(self.source.row, start=self.start / rate, stop=self.stop / rate, split="")
 
-    def pieces(self, most: int) -> list["Stretch"]:
+    def pieces(self, most: int) -> list[Stretch]:
         """Equal pieces that each hold a window or more."""
         clip = self.source.clip
         count = min(most, (self.stop - self.start) // ceil(clip.plan.window / clip.ratio))
@@ -50,13 +50,13 @@ class Material:
     kinds: dict[SplitKind, set[str]] = field(default_factory=dict)  # the classes so split, so far
 
     @classmethod
-    def of(cls, manifest: Path, rows: Sequence[Row], recipe: Recipe) -> "Material":
+    def of(cls, manifest: Path, rows: Sequence[Row], recipe: Recipe) -> Material:
         """Reads every recording, so that bad input stops the study before any trial."""
         cache = Cache(cache_home())
         plan = agree_on_plan([offer_of("", rows, cache, recipe.channels, None)], recipe)
         return cls(manifest, plan, cache.extract(rows, plan))
 
-    def with_ample_windows(self, recipe: Recipe, condition: str, a_class: int) -> "Material":
+    def with_ample_windows(self, recipe: Recipe, condition: str, a_class: int) -> Material:
         """Unless the window is set, it is halved until this condition trains on so many."""
         own = [each for each in self.rows if spelling_key(each.row.condition) == condition]
         needed = a_class * len({spelling_key(each.row.label) for each in own}) / (1 - TEST_SHARE)

@@ -58,7 +58,10 @@ def deal(
             sites = random.choice(takers, len(drawn), p=random.dirichlet([alpha] * len(takers)))
         else:
             sites = np.resize(random.permutation(takers), len(drawn))
-        dealt += [replace(pile[n], site=_name(site)) for n, site in zip(drawn, sites, strict=True)]
+        dealt += [
+            replace(pile[n], site=_name(site))
+            for n, site in zip(drawn, sites.tolist(), strict=True)
+        ]
     # A test row gets a site that works under its condition, which alignment by site needs.
     hosts = {
         condition: cycle(sorted({r.site for r in dealt if spelling_key(r.condition) == condition}))

@@ -53,7 +53,7 @@ class Trial(Payload):
     def recipe(self) -> Recipe:
         return resolve(read_recipe(self.strategy), self.settings, self.strategy)
 
-    def base(self) -> "Trial":
+    def base(self) -> Trial:
         """Trials that differ only in their stacker share one run, and so the very same members."""
         if not self.restacks:
             return self

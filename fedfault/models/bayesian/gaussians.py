@@ -18,7 +18,7 @@ class Natural(Sums):
     precision: Array
     weighted_mean: Array
 
-    def gaussians(self) -> "Gaussians":
+    def gaussians(self) -> Gaussians:
         return Gaussians(mean=self.weighted_mean / self.precision, variance=1 / self.precision)
 
 
@@ -27,11 +27,11 @@ class Gaussians(Payload):
     variance: Array
 
     @classmethod
-    def prior(cls, size: int) -> "Gaussians":
+    def prior(cls, size: int) -> Gaussians:
         return cls(mean=np.zeros(size), variance=np.full(size, PRIOR_VARIANCE))
 
     @classmethod
-    def of_parameters(cls, parameters: Array) -> "Gaussians":
+    def of_parameters(cls, parameters: Array) -> Gaussians:
         """From what is trained: the means, then the logarithms of the deviations."""
         mean, log_deviation = parameters.astype(np.float64).reshape(2, -1)
         return cls(mean=mean, variance=np.exp(2 * log_deviation))
@@ -39,17 +39,17 @@ class Gaussians(Payload):
     def parameters(self) -> Array:
         return np.concatenate([self.mean, np.log(self.variance) / 2], dtype=np.float32)
 
-    def compact(self) -> "Gaussians":
+    def compact(self) -> Gaussians:
         return Gaussians(**{name: values.astype(np.float32) for name, values in self})
 
     def natural(self) -> Natural:
         precision = 1 / self.variance.astype(np.float64)
         return Natural(precision=precision, weighted_mean=precision * self.mean)
 
-    def at(self, positions: Array) -> "Gaussians":
+    def at(self, positions: Array) -> Gaussians:
         return Gaussians(mean=self.mean[positions], variance=self.variance[positions])
 
-    def replacing(self, positions: Array, part: "Gaussians") -> "Gaussians":
+    def replacing(self, positions: Array, part: Gaussians) -> Gaussians:
         mean, variance = self.mean.astype(np.float64), self.variance.astype(np.float64)
         mean[positions], variance[positions] = part.mean, part.variance
         return Gaussians(mean=mean, variance=variance)

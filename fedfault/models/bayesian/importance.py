@@ -33,7 +33,7 @@ def traced(means: Sequence[Array], variances: Sequence[Array], limit: float) -> 
 def votes(channels: Sequence[int | None], count: int) -> Array:
     """Each channel's share of the classes that Algorithm 1 traced."""
     found = np.bincount([each for each in channels if each is not None], minlength=count)
-    return np.asarray(found / max(found.sum(), 1))
+    return np.asarray(found / max(int(found.sum()), 1))
 
 
 def evidence(posterior: Posterior, features: Array, labels: Array) -> Array:

@@ -20,8 +20,8 @@ class _Split:
 
     feature: int
     threshold: float
-    low: "_Node"
-    high: "_Node"
+    low: _Node
+    high: _Node
 
 
 _Leaf = dict[int, float]  # what it adds to each class

@@ -55,7 +55,7 @@ def reporting_damage(path: Path) -> Iterator[None]:
     """Around a format library's call: these raise almost anything on a damaged file."""
     try:
         yield
-    except (InputError, PermissionError, KeyboardInterrupt, SystemExit, GeneratorExit):
+    except InputError, PermissionError, KeyboardInterrupt, SystemExit, GeneratorExit:
         raise
     except BaseException as error:  # a panic in Rust is no Exception
         cause = str(error)[:200] or type(error).__name__

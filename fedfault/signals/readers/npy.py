@@ -8,7 +8,6 @@ from io import BytesIO
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryFile
-from threading import Lock
 from typing import IO, Literal
 from zipfile import ZipFile
 
@@ -21,7 +20,6 @@ from fedfault.signals.readers.limits import require_unpackable, unzipped_size
 from fedfault.signals.readers.variables import Variable, from_variables
 from fedfault.signals.recording import Recording
 
-_PARSING = Lock()  # headers go through `ast`, which in Python 3.11 fails now and then in threads
 _IN_MEMORY = 2**24  # bytes; a larger archive is unpacked to disk
 
 
@@ -54,8 +52,7 @@ def _variables(name: str, file: IO[bytes]) -> dict[str, Variable]:
     """The array at the file's position, or the fields of a structured one."""
     old = npy_format.read_magic(file) == (1, 0)
     read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
-    with _PARSING:
-        shape, fortran, dtype = read_header(file)
+    shape, fortran, dtype = read_header(file)
     if dtype.hasobject or 0 in shape:
         return {}
     offset = file.tell()

@@ -67,9 +67,9 @@ def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording
     )
 
 
-def _is_time(kind: "pyarrow.DataType") -> bool:
+def _is_time(kind: pyarrow.DataType) -> bool:
     return bool(types.is_timestamp(kind) or types.is_duration(kind) or types.is_time(kind))
 
 
-def _is_number(kind: "pyarrow.DataType") -> bool:
+def _is_number(kind: pyarrow.DataType) -> bool:
     return bool(types.is_floating(kind) or types.is_integer(kind) or types.is_decimal(kind))

@@ -89,7 +89,7 @@ def _is_number(cell: str) -> bool:
     return cell.lstrip("+-.")[:1].isdigit()
 
 
-def _seconds(stamps: "pyarrow.Array | pyarrow.ChunkedArray") -> Array:
+def _seconds(stamps: pyarrow.Array | pyarrow.ChunkedArray) -> Array:
     """Of the day. The date is passed over, so its spelling does not matter."""
     from pyarrow import compute
 

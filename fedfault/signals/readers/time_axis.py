@@ -120,7 +120,7 @@ def _steps(axis: Column) -> Iterator[Array]:
 def _fault(axis: Column, step: float) -> str | None:
     uneven = False
     for number, steps in enumerate(_steps(axis)):
-        usual, rises = np.median(steps), steps[steps > 0]
+        usual, rises = float(np.median(steps)), steps[steps > 0]
         if usual > 0 and np.count_nonzero(abs(steps - usual) > usual / 4) <= max(
             1, len(steps) / 100
         ):

@@ -33,7 +33,7 @@ class Variable:
     attributes: Mapping[str, object] = field(default_factory=dict)  # with lower-case names
 
     @classmethod
-    def of(cls, array: Array) -> "Variable":
+    def of(cls, array: Array) -> Variable:
         return cls(array.shape, array.dtype.kind, array.__getitem__)
 
     @property

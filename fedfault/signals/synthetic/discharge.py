@@ -29,7 +29,7 @@ def _signal(take: Take, label: str) -> Array:
             moments = (turns + take.random.normal(phase, width, count) / 360) / SUPPLY_HZ
             sizes = size * state.severity * take.random.lognormal(0, spread, count)
             signal += take.ring(take.impulses(moments, sizes), ringing_hz, damping=0.15)
-    return signal
+    return np.asarray(signal)
 
 
 MACHINE = Machine(

@@ -37,7 +37,7 @@ class Curve(Payload):
 class Curves(Payload):
     by_site: dict[str, list[float]] = {}
 
-    def extended(self, site: str, curve: Curve) -> "Curves":
+    def extended(self, site: str, curve: Curve) -> Curves:
         return Curves(by_site=self.by_site | {site: self.by_site.get(site, []) + curve.accuracy})
 
 
@@ -64,7 +64,7 @@ class BayesianStrategy(NeuralStrategy):
             architecture=self.architecture, weights=weights.compact(), draws=self.recipe.draws
         )
 
-    def free_energy(self, local: LocalRound, prior: Gaussians, windows: int) -> "Loss":
+    def free_energy(self, local: LocalRound, prior: Gaussians, windows: int) -> Loss:
         from fedfault.models.bayesian.variational import BayesianCnn, free_energy
 
         network, module = local.network, local.network.module

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class FedAg(BayesianStrategy, FedAvg):
-    def loss(self, local: LocalRound) -> "Loss":
+    def loss(self, local: LocalRound) -> Loss:
         """Each site takes its share of the KL term, so that their mean is the pooled ELBO."""
         self._curve = self.watch(local)
         prior = Gaussians.prior(self.layers.size)

@@ -35,7 +35,7 @@ class Course(Payload):
     released: dict[str, Gaussians] = {}
 
     @classmethod
-    def of(cls, arrays: ArrayRecord) -> "Course":
+    def of(cls, arrays: ArrayRecord) -> Course:
         return cls.from_array(arrays["course"].numpy())
 
     def record(self) -> ArrayRecord:

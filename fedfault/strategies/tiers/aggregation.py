@@ -53,7 +53,7 @@ class SealedUpdate(Payload):
     payloads: dict[str, Array]
 
     @classmethod
-    def of(cls, reply: RecordDict) -> "SealedUpdate":
+    def of(cls, reply: RecordDict) -> SealedUpdate:
         entries = reply.config_records[CONFIG].items()
         return cls(
             arrays=from_record(reply.array_records[ARRAYS]) if ARRAYS in reply else {},
@@ -143,7 +143,7 @@ def _opened(
             flaw = within.flaw(content := sealed.content())
         except Refusal as refusal:
             flaw = str(refusal)
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             flaw = "its reply is malformed"
         if flaw:
             left_out[edge] = flaw

@@ -29,7 +29,7 @@ class Tiers(Payload):
     ledger: Ledger = Ledger()
 
     @classmethod
-    def of(cls, arrays: ArrayRecord) -> "Tiers":
+    def of(cls, arrays: ArrayRecord) -> Tiers:
         return cls.from_array(arrays["tiers"].numpy())
 
     def record(self) -> ArrayRecord:

@@ -1,7 +1,6 @@
 """A migration's steps at the nodes. Each gives the same result however often it is asked."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from fedfault.strategies.sealing import Address, Envelope, PublicKeys
 from fedfault.strategies.site import Node
 from fedfault.strategies.tiers.migration import Answer, Migration, anchor_party, edge_party
 from fedfault.strategies.tiers.survey import Sketches
-
-P = TypeVar("P", bound=Payload)
 
 _CLEARLY_NEARER = 0.7  # of the distance to the edge's own anchor; less would let it flap
 MOSTLY = 0.5  # of an edge's healthy windows; if so many more look like a fault, that is an alarm
@@ -114,7 +111,7 @@ def take_step(node: Node, run: str, request: Request) -> Answer:
     source, target = anchor_party(migration.source), anchor_party(migration.target)
     answer = Answer(id=key, step=migration.step)
 
-    def opened(content: str, sender: str, kind: type[P]) -> P:
+    def opened[P: Payload](content: str, sender: str, kind: type[P]) -> P:
         if not migration.envelope:
             raise Refusal("the step before left no envelope")
         expected = address(run, key, content, sender, migration.party)

@@ -62,7 +62,7 @@ class Question(Payload):
     afresh: bool = False
     together: list[str] = []
 
-    def answered(self, sketches: Mapping[str, Sketch | None]) -> "Groups":
+    def answered(self, sketches: Mapping[str, Sketch | None]) -> Groups:
         grouping = Grouping({edge: sketches.get(edge) for edge in self.edges}, self.least)
         if self.together:
             others = {name: self.before[name] for name in self.anchors}

@@ -203,7 +203,7 @@ class Tiered(FaultStrategy):
         share = 1 if self.at_sites(self.recipe).needs_every_site else self.recipe.participation
         random = np.random.default_rng([self.briefing.seed, server_round])
         chosen = random.permutation(len(group))[: max(self.least, round(share * len(group)))]
-        return [group[position] for position in sorted(chosen)]
+        return [group[position] for position in sorted(chosen.tolist())]
 
     def message(self, node: int, content: RecordDict, tasks: Sequence[Task]) -> Message:
         return Message(adding(content, Tasks(tasks=list(tasks))), node, "train")
