@@ -33,7 +33,9 @@ def read(path: Path, patterns: Sequence[str], resources: ExitStack) -> Recording
         ):  # pyuff would pass over the set
             raise EOFError("its last data set has no end")
         file = pyuff.UFF(str(path))
-        functions = [file.read_sets(n) for n, kind in enumerate(file.get_set_types()) if kind == 58]
+        functions = [
+            file.read_datasets(n) for n, kind in enumerate(file.get_dataset_types()) if kind == 58
+        ]
         waveforms = [each for each in functions if _is_waveform(each)]
         if functions and not waveforms:
             raise InputError(f"{path}: {SPECTRUM}")
