@@ -46,4 +46,7 @@ class Scaler(Payload):
         return cls(mean=mean, deviation=np.where(varies, deviation, 1), offsets=offsets)
 
     def __call__(self, features: Array, domain: str = "") -> Array:
-        return np.asarray((features - self.mean - self.offsets.get(domain, 0)) / self.deviation)
+        centred = features - self.mean
+        if domain in self.offsets:
+            centred -= self.offsets[domain]
+        return np.asarray(centred / self.deviation)

@@ -33,8 +33,9 @@ class Compiled(Payload):
 
     def __call__(self, features: Array) -> Array:
         step = max(1, _BLOCK_VALUES // features[0].size)
-        parts = [
-            self._session.run(None, {INPUT: features[start : start + step].astype(np.float32)})[0]
-            for start in range(0, len(features), step)
-        ]
-        return np.concatenate(parts, dtype=np.float64)
+        if len(features) > step:
+            return np.concatenate(
+                [self(features[n : n + step]) for n in range(0, len(features), step)]
+            )
+        output: Array = self._session.run(None, {INPUT: features.astype(np.float32)})[0]
+        return output.astype(np.float64)

@@ -31,17 +31,15 @@ _Node = _Split | _Leaf
 def trees_graph(graph: Graph, trees: Trees, features: str, size: int) -> str:
     shown, forest = len(trees.shown), trees.name == "random_forest"
     roots = list(_READERS[trees.name](trees.ensemble, shown))
-    table = graph("Flatten", features)
-    sums = graph(
-        "TreeEnsembleRegressor", table, domain="ai.onnx.ml", n_targets=shown, **_tables(roots)
-    )
+    settings: dict[str, Any] = {"domain": "ai.onnx.ml", "n_targets": shown, **_tables(roots)}
     if not forest:  # each library starts from a score of its own, which one prediction gives away
         start = np.log(trees.chances(np.zeros((1, size)))[0], dtype=np.float64)
         for node in roots:
             while isinstance(node, _Split):
                 node = node.low if node.threshold >= 0 else node.high
             start[list(node)] -= list(node.values())
-        sums = graph("Softmax", graph("Add", sums, start))
+        settings |= {"base_values": start.tolist(), "post_transform": "SOFTMAX"}
+    sums = graph("TreeEnsembleRegressor", graph("Flatten", features), **settings)
     if shown < trees.classes:
         sums = graph("MatMul", sums, np.eye(trees.classes)[trees.shown])
     return graph("Log", graph("Add", sums, LEAST_CHANCE))

@@ -2,9 +2,12 @@
 
 import warnings
 from io import BytesIO
+from typing import Any
 
 import onnx
 import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from fedfault.errors import InputError
 from fedfault.models.graphs.builder import OPSET
@@ -25,13 +28,25 @@ class _Embedding(torch.nn.Module):
         return seen[0]
 
 
+class _LeanGroupNorm(TorchFunctionMode):
+    """Traces GroupNorm's gain and offset as one node, which takes half the time of torch's two."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not functional.group_norm:
+            return func(*args, **kwargs or {})
+        gain, offset = kwargs.pop("weight"), kwargs.pop("bias")
+        normal = func(*args, **kwargs)
+        ones = torch.ones(int(normal.shape[1]))
+        return functional.batch_norm(normal, 0 * ones, ones, gain, offset, eps=1e-30)
+
+
 def traced(network: Network, embedding: bool = False) -> onnx.GraphProto:
     flat, architecture, content = network.flat, network.architecture, BytesIO()
     module = _Embedding(flat.module, flat.head) if embedding else flat.module
     example = torch.zeros(2, architecture.channels, architecture.length)
     try:
         # By tracing, as the newer exporter takes seconds for each network.
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), _LeanGroupNorm():
             torch.onnx.export(
                 module.eval(),
                 (example,),
