@@ -45,10 +45,10 @@ def write_site(folder: Path, size: float) -> None:
     (folder / "manifest.csv").write_text("\n".join(["path,label,site,sample_rate", *rows]))
 
 
-def apart(work: Callable[..., object], *arguments: object, **options: object) -> None:
+def apart(work: Callable[..., object], *arguments: object) -> None:
     """In another process, as the peak of a command that we start begins at our own."""
     with ProcessPoolExecutor(1) as pool:
-        pool.submit(work, *arguments, **options).result()
+        pool.submit(work, *arguments).result()
 
 
 def measured(command: list[object], cache: Path) -> tuple[float, float]:

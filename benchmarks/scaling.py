@@ -17,6 +17,10 @@ from fedfault.strategies.recipe import read_recipe, resolve, shipped_recipes
 SIZES = {"small": (8, 2), "ten times": (8, 20), "100 sites": (100, 2)}  # sites, seconds a file
 
 
+def write(folder: Path, sites: int, seconds: float) -> None:
+    write_plants(folder, MACHINES["bearing"], plants=sites, seconds=seconds)
+
+
 def commands(data: Path, out: Path) -> dict[str, list[object]]:
     history, later, run = data / "history.csv", data / "later.csv", out / "default"
     first, second = sorted(data.glob("history/*/normal_1.npz"))[:2]
@@ -42,7 +46,7 @@ def commands(data: Path, out: Path) -> dict[str, list[object]]:
 def main(folder: Path, names: list[str]) -> None:
     for size, (sites, seconds) in SIZES.items():
         if not (folder / size).exists():
-            apart(write_plants, folder / size, MACHINES["bearing"], plants=sites, seconds=seconds)
+            apart(write, folder / size, sites, seconds)
     out = folder / f"try-{len(list(folder.iterdir()))}"
     lines = {size: commands(folder / size, out / size) for size in SIZES}
     print(f"{'':14}", *(f"{size:>17}" for size in SIZES))
