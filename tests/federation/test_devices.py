@@ -31,12 +31,6 @@ def test_cuda_repeats_itself_and_agrees_with_the_cpu(weights, strategy):
 
 
 @needs_gpu
-def test_the_ring_repeats_itself_on_cuda(weights):
-    first, again = (weights("ring", rounds=1, local_epochs=10, device="cuda") for _ in "12")
-    np.testing.assert_array_equal(again, first)
-
-
-@needs_gpu
 @pytest.mark.parametrize(("settings", "used"), [({}, False), ({"features": "raw"}, True)])
 def test_auto_takes_the_gpu_for_large_inputs(weights, settings, used):
     torch.cuda.reset_peak_memory_stats()
