@@ -54,4 +54,6 @@ class Sketch(Sums):
     @cached_property
     def _shares_below(self) -> Array:
         below = self.counts.cumsum(-1)
-        return np.asarray(below / np.maximum(below[..., -1:], 1), np.float32)
+        totals: Array = below[..., -1:].clip(min=1)
+        shares: Array = below / totals
+        return shares.astype(np.float32)

@@ -59,5 +59,6 @@ def power_around(power: Array, centres: Array, half_width: Array | float) -> Arr
     """Power in bands given in bins; a bin that a band covers in part counts in part."""
     low, high = centres - half_width, centres + half_width
     bins = np.arange(min(power.shape[-1], int(high.max()) + 2))[:, None]
-    shares = np.clip(np.minimum(high, bins + 0.5) - np.maximum(low, bins - 0.5), 0, 1)
+    top, bottom = np.minimum(high, bins + 0.5), np.maximum(low, bins - 0.5)
+    shares = (top - bottom).clip(0, 1)
     return np.asarray(power[..., : len(bins)] @ shares)

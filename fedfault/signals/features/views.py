@@ -66,7 +66,8 @@ def _kurtosis(spectrum: Array, bands: int) -> Array:
     energy = np.abs(ifft(banded))
     energy *= energy
     energy /= np.einsum("...i->...", energy)[..., None] + POWER_FLOOR
-    return np.asarray(np.log(np.maximum(width * np.vecdot(energy, energy), 1)))
+    peakedness: Array = width * np.vecdot(energy, energy)
+    return np.asarray(np.log(peakedness.clip(min=1)))
 
 
 def _coherence(spectrum: Array, bands: int) -> Array:

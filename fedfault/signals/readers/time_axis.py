@@ -71,7 +71,8 @@ def is_axis(column: Column, leading: bool) -> bool:
         if suggestive or len(head) < 8:
             return bool(suggestive)
         # A signal may rise for a while too, but not in a straight line up to its last sample.
-        crooked = np.abs(head - np.linspace(head[0], head[-1], len(head))).max() / steps.sum()
+        line = np.linspace(head[0], head[-1], len(head))
+        crooked = abs(head - line).max() / steps.sum()
         last = float(column.values(column.length - 1, column.length)[0])
         onward = (last - head[0]) / (column.length - 1) > steps.mean() / 2
         # Among the signals it takes more: a ruler's straightness, or that it never stands still.
