@@ -15,7 +15,7 @@ from fedfault.models.schedule import Schedule
 from fedfault.models.training import epochs
 from fedfault.strategies.payloads import carries, unpacked
 from fedfault.strategies.tiers.tiered import Envelopes
-from tests.federation.test_anchors import dying
+from tests.federation.tiers import dying
 from tests.helpers import (
     WiretappedGrid,
     command,
